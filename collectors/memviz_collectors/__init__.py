@@ -1,0 +1,1 @@
+"""All that runs inside the recorded program. Internal: use the names in `memviz`."""

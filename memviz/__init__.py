@@ -1,0 +1,52 @@
+"""memviz shows why a GPU program holds more memory than it uses.
+
+The names in `__all__` are the public surface. Each is imported on first use, so that
+`import memviz` costs a recorded program next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from memviz.planning import register_planner
+    from memviz.replay import register_allocator
+    from memviz.trace import Trace, load
+    from memviz_collectors.errors import MemvizError
+    from memviz_collectors.recording import mark, phase, record, start, stop, usage
+    from memviz_collectors.virtual_gpu import use_virtual_gpu
+
+__all__ = [
+    "MemvizError",
+    "Trace",
+    "load",
+    "mark",
+    "phase",
+    "record",
+    "register_allocator",
+    "register_planner",
+    "start",
+    "stop",
+    "usage",
+    "use_virtual_gpu",
+]
+
+_HOMES = {
+    "memviz.planning": ("register_planner",),
+    "memviz.replay": ("register_allocator",),
+    "memviz.trace": ("Trace", "load"),
+    "memviz_collectors.errors": ("MemvizError",),
+    "memviz_collectors.recording": ("mark", "phase", "record", "start", "stop", "usage"),
+    "memviz_collectors.virtual_gpu": ("use_virtual_gpu",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(module), name)
+            return value
+    raise AttributeError(f"module 'memviz' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,158 @@
+"""The event log: typed columns, interned stacks and metadata. Everything else reads or writes one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from memviz_collectors.errors import MemvizError
+from memviz_collectors.vocabulary import Action, Flag
+
+__all__ = ["COLUMNS", "Action", "EventLog", "Flag", "Frame", "Mark", "Metadata", "Pool", "Reading", "Stack"]
+
+MAX_EVENTS = 2**31 - 2  # event numbers are held in 32 bits
+
+COLUMNS: Mapping[str, type[np.integer[Any]]] = {
+    "action": np.uint8,
+    "flags": np.uint8,
+    "time_ns": np.int64,
+    "pool": np.uint16,
+    "stream": np.uint32,
+    "thread": np.uint32,
+    "stack": np.uint32,
+    "address": np.uint64,
+    "size": np.uint64,
+    "requested": np.uint64,
+}
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int  # 0 where the source gave a name but no line
+    function: str = ""
+    text: str = ""  # the source line, where the recorder could read it
+
+
+Stack = tuple[Frame, ...]  # innermost frame first
+
+
+@dataclass(frozen=True)
+class Pool:
+    device: int = 0
+    name: str = "default"
+    allocator: str | None = None  # "cupy", "torch", "tvm-pooled", "naive", …; None if the source doesn't say
+    family: str = ""  # pools that share device, allocator and family are size classes of one cache
+    has_segments: bool = True  # False where only blocks can be seen
+    page_size: int = 0  # above 0 where segments are expandable
+    untracked: int = 0  # bytes that the pool held at the start, in segments that the log doesn't show
+
+
+class Mark(NamedTuple):
+    label: str
+    kind: Literal["point", "begin", "end"] = "point"  # a phase is a begin and an end of one label
+    values: Mapping[str, float] = {}
+
+
+class Reading(NamedTuple):
+    """What a pool and its device reported just after an event. None is unknown, or no limit."""
+
+    limit: int | None = None
+    device_free: int | None = None
+    device_total: int | None = None
+
+
+@dataclass
+class Metadata:
+    """What is known of the run as a whole. Plain data: writers store it as JSON."""
+
+    library: str | None = None  # "cupy", "torch", "tvm", "rmm": the terms in which fixes are given
+    virtual: bool = False  # recorded on the virtual GPU
+    timed: bool = True  # False where `time_ns` only gives an order
+    addressed: bool = True  # False where `address` is only a key that pairs an alloc with its free
+    finished: bool = True  # False while the log is being written, or if its program was killed
+    started_ns: int | None = None  # Unix time of `time_ns` 0
+    rank: int | None = None
+    command: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # the allocator's, under the names users know
+    prediction: dict[str, Any] | None = None  # set on replays and plans; "label" says what was predicted
+    notes: list[str] = field(default_factory=list)  # what a user must know to trust the figures
+
+
+@dataclass(eq=False, repr=False)
+class EventLog:
+    """One row an event, in order. A log is never changed once it is built.
+
+    `pool`, `stream`, `thread` and `stack` are positions in the tables of the same name, none of which
+    is empty; stack 0 is the empty stack. `size` is the block's, the segment's or the failed request's.
+    `requested` matters on allocs and ooms only. A free is paired with its block by pool and address,
+    so its size and stream are not relied on. A mark belongs to every device, whatever its pool.
+    The releases that directly follow a clear are the program's; all others are the allocator's own.
+    """
+
+    action: NDArray[np.uint8]
+    flags: NDArray[np.uint8]
+    time_ns: NDArray[np.int64]
+    pool: NDArray[np.uint16]
+    stream: NDArray[np.uint32]
+    thread: NDArray[np.uint32]
+    stack: NDArray[np.uint32]
+    address: NDArray[np.uint64]
+    size: NDArray[np.uint64]
+    requested: NDArray[np.uint64]
+    pools: list[Pool] = field(default_factory=lambda: [Pool()])
+    streams: list[int] = field(default_factory=lambda: [0])  # handles
+    threads: list[int] = field(default_factory=lambda: [0])  # identifiers
+    stacks: list[Stack] = field(default_factory=lambda: [()])
+    marks: dict[int, Mark] = field(default_factory=dict)  # by event, in order; one for each mark
+    readings: dict[int, Reading] = field(default_factory=dict)  # by event, in order; of that event's pool
+    meta: Metadata = field(default_factory=Metadata)
+    name: str = "trace"  # the file's path, for messages
+    rows: NDArray[np.int64] | None = None  # each event's row in the file, for messages
+    block_names: list[str] | None = None  # the source's own ids, one for each alloc
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, ArrayLike], **tables: Any) -> Self:
+        """Builds a log. `action` is required; `requested` defaults to `size`, and other columns to 0."""
+        count = len(np.asarray(columns["action"]))
+        typed: dict[str, Any] = {
+            name: np.ascontiguousarray(columns[name], dtype) if name in columns else np.zeros(count, dtype)
+            for name, dtype in COLUMNS.items()
+        }
+        if "requested" not in columns:
+            typed["requested"] = typed["size"]
+        return cls(**typed, **tables)
+
+    def __post_init__(self) -> None:
+        """Compiled loops index the tables without checking, so every log is checked here, once."""
+        if len(self) > MAX_EVENTS:
+            raise MemvizError(f"{self.name}: has over {MAX_EVENTS:,} events. Record a shorter run.")
+        if any(len(getattr(self, name)) != len(self) for name in COLUMNS):
+            raise ValueError("the columns of an event log must have one length")
+        for name in ("pool", "stream", "thread", "stack"):
+            if int(getattr(self, name).max(initial=0)) >= len(getattr(self, f"{name}s")):
+                raise MemvizError(
+                    f"{self.name}: is damaged: an event names an unknown {name}. Record it again."
+                )
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {name: getattr(self, name) for name in COLUMNS}
+
+    def where(self, action: Action) -> NDArray[np.intp]:
+        """The numbers of the events with this action."""
+        return np.flatnonzero(self.action == int(action))
+
+    def device_of(self, events: Any) -> NDArray[np.int32]:
+        """The devices of these events, given as any NumPy index."""
+        devices: NDArray[np.int32] = np.array([pool.device for pool in self.pools], np.int32)[
+            self.pool[events]
+        ]
+        return devices
+
+    def locate(self, event: int) -> str:
+        """Where a user finds this event in the file."""
+        return f"event {event}" if self.rows is None else f"row {self.rows[event]}"

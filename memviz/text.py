@@ -1,0 +1,30 @@
+"""Small pieces of wording that every view shares."""
+
+import re
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """Text from a trace on one line, with all that could steer a terminal spelled out."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def counted(count: int, noun: str) -> str:
+    """'1 block', '2,048 blocks'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_duration(nanoseconds: float) -> str:
+    for unit, scale in (
+        ("days", 86400e9),
+        ("h", 3600e9),
+        ("min", 60e9),
+        ("s", 1e9),
+        ("ms", 1e6),
+        ("µs", 1e3),
+    ):
+        if abs(nanoseconds) >= scale:
+            value = nanoseconds / scale
+            return f"{value:,.0f} {unit}" if abs(value) >= 99.95 else f"{value:.3g} {unit}"
+    return f"{nanoseconds:.0f} ns"
