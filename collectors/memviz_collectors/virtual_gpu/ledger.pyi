@@ -1,0 +1,17 @@
+DEVICE_BASE: int
+
+class Ledger:
+    capacity: int  # of each device
+    def __init__(self, capacity: int) -> None: ...
+    def allocate(self, device: int, size: int) -> int | None:
+        """The address of a new allocation, or None if the device has no room."""
+
+    def free(self, address: int) -> int | None:
+        """The size that was freed, or None if no allocation starts there."""
+
+    def used(self, device: int = 0) -> int: ...
+    def segments(self, device: int = 0) -> dict[int, int]:
+        """The sizes of live allocations, by address."""
+
+    def device_of(self, address: int) -> int | None:
+        """The device of the allocation that holds this address, if any does."""

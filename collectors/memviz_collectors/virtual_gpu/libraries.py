@@ -1,0 +1,54 @@
+"""Stand-ins for the CUDA libraries, none of which need be installed."""
+
+import itertools
+from collections.abc import Callable
+from types import ModuleType
+from typing import NoReturn
+
+from memviz_collectors.errors import MemvizError
+from memviz_collectors.virtual_gpu import cuda
+
+# These take no memory from CuPy's pool, so skipping their work changes no figure.
+_IDLE = ("cupy_backends.cuda.libs.cublas", "cupy_backends.cuda.libs.curand")
+
+# These decide by themselves how much memory they need.
+_REFUSED = {
+    "cupy.cuda.cufft": "cuFFT",
+    "cupy_backends.cuda.libs.cusolver": "cuSOLVER",
+    "cupyx._cusolver": "cuSOLVER",
+    "cupy_backends.cuda.libs.cusparse": "cuSPARSE",
+}
+
+_constants = itertools.count(1000)
+
+
+def refusal(library: str) -> type:
+    """What raises when called. It is a class, since CuPy also passes some of these names to isinstance."""
+
+    class Refusal:
+        def __new__(cls, *args: object, **options: object) -> NoReturn:
+            raise MemvizError(
+                f"This call needs {library}, and the virtual GPU can't know how much memory {library} "
+                "would take. Record this program on a real GPU, or put cupy.empty() in the call's place."
+            )
+
+    return Refusal
+
+
+def stand_ins() -> dict[str, ModuleType]:
+    """Modules by name. Each imports like the real one, so that only a call to it can stop the program."""
+    idle = {name: _library(name, cuda.make_handle) for name in _IDLE}
+    vars(idle["cupy_backends.cuda.libs.cublas"]).update(CUBLAS_OP_N=0, CUBLAS_OP_T=1, CUBLAS_OP_C=2)
+    return idle | {name: _library(name, refusal(library)) for name, library in _REFUSED.items()}
+
+
+def _library(name: str, function: Callable[..., object]) -> ModuleType:
+    module = ModuleType(name)
+
+    def make_up(attribute: str) -> object:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        return vars(module).setdefault(attribute, next(_constants) if attribute.isupper() else function)
+
+    vars(module)["__getattr__"] = make_up
+    return module

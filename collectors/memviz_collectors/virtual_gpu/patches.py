@@ -1,0 +1,115 @@
+"""What is done to each of CuPy's modules as it is imported."""
+
+import sys
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from memviz_collectors.imports import when_imported
+from memviz_collectors.virtual_gpu import cuda, libraries, wiring
+from memviz_collectors.virtual_gpu.gpu import VirtualGpu
+
+_KNOWN_VERSIONS = ("13", "14")
+
+
+def patch_cupy_on_import(gpu: VirtualGpu) -> None:
+    when_imported("cupy._version", _check_version)
+    when_imported("cupy_backends.cuda.api.driver", wiring.rewire)
+    when_imported("cupy_backends.cuda.api.runtime", partial(_replace_runtime, gpu))
+    when_imported("cupy_backends.cuda.libs.nvrtc", _replace_nvrtc)
+    when_imported("cupy.cuda.compiler", _skip_compilation)
+    when_imported("cupy.cuda.thrust", partial(_refuse, "Thrust", "sort", "argsort", "lexsort"))
+    when_imported("cupy.cuda.cub", partial(_refuse, "CUB", "cub_reduction", "cub_scan", "cub_histogram"))
+    when_imported("cupy._core._accelerator", _turn_off_accelerators)
+    when_imported("cupy.random._generator_api", _skip_generator_kernels)
+    when_imported("cupy", _finish)
+
+
+def _check_version(version: Any) -> None:
+    if version.__version__.partition(".")[0] not in _KNOWN_VERSIONS:
+        raise wiring.unknown_build(f"version {version.__version__}")
+
+
+def _replace_runtime(gpu: VirtualGpu, runtime: Any) -> None:
+    version = import_module("cupy_backends.cuda.api.driver").get_build_version()
+    if runtime.is_hip or not version:
+        raise wiring.unknown_build("it isn't built for CUDA")
+    cuda.attach(gpu, runtime, version)
+    wiring.rewire(runtime)
+    for name, module in libraries.stand_ins().items():
+        sys.modules[name] = module
+        package, _, attribute = name.rpartition(".")
+        # Without the attribute, the package's __getattr__ would look for the real library.
+        when_imported(package, partial(_set, attribute, module))
+
+
+def _set(attribute: str, value: object, module: ModuleType) -> None:
+    setattr(module, attribute, value)
+
+
+def _replace_nvrtc(nvrtc: Any) -> None:
+    from cupy_backends.cuda.api import driver
+
+    major, rest = divmod(driver.get_build_version(), 1000)
+    nvrtc.getVersion = lambda: (major, rest // 10)
+
+
+def _skip_compilation(compiler: Any) -> None:
+    """Every kernel is an empty module. This is above CuPy's cache, which is neither read nor written."""
+
+    def compile_module(*args: object, **options: object) -> object:
+        module = import_module("cupy.cuda.function").Module()
+        module._set_mapping({})
+        return module
+
+    if not hasattr(compiler, "_compile_module_with_cache"):
+        raise wiring.unknown_build("it compiles kernels in a new way")
+    compiler._compile_module_with_cache = compile_module
+
+
+def _refuse(library: str, *names_and_module: Any) -> None:
+    *names, module = names_and_module
+    for name in names:
+        setattr(module, name, libraries.refusal(library))
+
+
+def _turn_off_accelerators(accelerators: Any) -> None:
+    """CUB and cuTENSOR call CUDA by themselves. CuPy has kernels of its own for all that they do."""
+    accelerators.set_elementwise_accelerators([])
+    accelerators.set_reduction_accelerators([])
+    accelerators.set_routine_accelerators([])
+
+
+class _NoThreads:
+    """A generator's thread count that is 0 in a kernel launch, and true where it sizes an array."""
+
+    def __init__(self, generator: Any) -> None:
+        self.count: int = generator._size
+
+    def __index__(self) -> int:
+        return 0
+
+    __int__ = __index__
+
+    def __rmul__(self, item_size: int) -> int:
+        return item_size * self.count
+
+
+def _skip_generator_kernels(api: Any) -> None:
+    """`Generator` launches built-in kernels past the wrappers. They must not reach a real GPU."""
+    api.init_curand = cuda.do_nothing
+    import_module("cupy.random._bit_generator")._cuRANDGenerator._state_size = lambda self: _NoThreads(self)
+
+
+def _finish(cupy: Any) -> None:
+    """CuPy 14 looks for the toolkit's headers once, before it compiles, and insists on finding them."""
+    pathfinder = sys.modules.get("cuda.pathfinder")
+    if pathfinder is None or not hasattr(pathfinder, "find_nvidia_header_directory"):
+        return
+    find = pathfinder.find_nvidia_header_directory
+    _set("find_nvidia_header_directory", lambda name: "none", pathfinder)
+    try:
+        cupy._core.core.assemble_cupy_compiler_options(())
+    finally:
+        _set("find_nvidia_header_directory", find, pathfinder)

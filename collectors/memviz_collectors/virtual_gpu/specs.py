@@ -1,0 +1,71 @@
+"""What a virtual device says about itself: the figures of a card of compute capability 9.0.
+
+Only its memory is the user's choice. The multiprocessor count sizes the state of `cupy.random.Generator`.
+"""
+
+from typing import Any
+
+# (key of getDeviceProperties, name after cudaDevAttr, value); a tuple is the attributes X, Y and Z.
+_SPECS: list[tuple[str, str, int | tuple[int, int, int]]] = [
+    ("major", "ComputeCapabilityMajor", 9),
+    ("minor", "ComputeCapabilityMinor", 0),
+    ("multiProcessorCount", "MultiProcessorCount", 132),
+    ("warpSize", "WarpSize", 32),
+    ("maxThreadsPerBlock", "MaxThreadsPerBlock", 1024),
+    ("maxThreadsPerMultiProcessor", "MaxThreadsPerMultiProcessor", 2048),
+    ("maxBlocksPerMultiProcessor", "MaxBlocksPerMultiprocessor", 32),
+    ("maxThreadsDim", "MaxBlockDim", (1024, 1024, 64)),
+    ("maxGridSize", "MaxGridDim", (2**31 - 1, 65535, 65535)),
+    ("sharedMemPerBlock", "MaxSharedMemoryPerBlock", 48 * 1024),
+    ("sharedMemPerBlockOptin", "MaxSharedMemoryPerBlockOptin", 227 * 1024),
+    ("sharedMemPerMultiprocessor", "MaxSharedMemoryPerMultiprocessor", 228 * 1024),
+    ("regsPerBlock", "MaxRegistersPerBlock", 65536),
+    ("regsPerMultiprocessor", "MaxRegistersPerMultiprocessor", 65536),
+    ("totalConstMem", "TotalConstantMemory", 65536),
+    ("l2CacheSize", "L2CacheSize", 50 * 2**20),
+    ("clockRate", "ClockRate", 1_980_000),
+    ("memoryClockRate", "MemoryClockRate", 2_619_000),
+    ("memoryBusWidth", "GlobalMemoryBusWidth", 5120),
+    ("textureAlignment", "TextureAlignment", 512),
+    ("texturePitchAlignment", "TexturePitchAlignment", 32),
+    ("asyncEngineCount", "AsyncEngineCount", 3),
+    ("concurrentKernels", "ConcurrentKernels", 1),
+    ("cooperativeLaunch", "CooperativeLaunch", 1),
+    ("streamPrioritiesSupported", "StreamPrioritiesSupported", 1),
+    ("unifiedAddressing", "UnifiedAddressing", 1),
+    ("canMapHostMemory", "CanMapHostMemory", 1),
+    ("managedMemory", "ManagedMemory", 1),
+    ("concurrentManagedAccess", "ConcurrentManagedAccess", 1),
+    ("memoryPoolsSupported", "MemoryPoolsSupported", 1),
+    ("pageableMemoryAccess", "PageableMemoryAccess", 0),
+    ("integrated", "Integrated", 0),
+    ("isMultiGpuBoard", "IsMultiGpuBoard", 0),
+    ("computeMode", "ComputeMode", 0),
+    ("kernelExecTimeoutEnabled", "KernelExecTimeout", 0),
+    ("ECCEnabled", "EccEnabled", 0),
+]
+
+
+def properties(device: int, size: int) -> dict[str, Any]:
+    return {
+        "name": b"memviz virtual GPU",
+        "totalGlobalMem": size,
+        "uuid": b"memviz-virtual%02d" % device,
+        "pciDomainID": 0,
+        "pciBusID": device,
+        "pciDeviceID": 0,
+        **{key: value for key, _, value in _SPECS},
+    }
+
+
+def attributes(enums: object) -> dict[int, int]:
+    """Values by CUDA's attribute numbers, which are looked up in the module `enums`."""
+    named: dict[str, int] = {}
+    for _, name, value in _SPECS:
+        if isinstance(value, tuple):
+            named.update({name + axis: extent for axis, extent in zip("XYZ", value, strict=True)})
+        else:
+            named[name] = value
+    # CuPy names these two apart from the rest.
+    numbers = {"ComputeCapabilityMajor": 75, "ComputeCapabilityMinor": 76}
+    return {numbers.get(name) or getattr(enums, f"cudaDevAttr{name}"): value for name, value in named.items()}
