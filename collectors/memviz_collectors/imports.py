@@ -23,6 +23,15 @@ def when_imported(name: str, hook: Hook) -> None:
         sys.meta_path.insert(0, _finder)
 
 
+def forget(name: str, hook: Hook) -> None:
+    """Drops a hook that is still waiting."""
+    hooks = _finder.hooks.get(name, [])
+    if hook in hooks:
+        hooks.remove(hook)
+    if not hooks:
+        _finder.hooks.pop(name, None)
+
+
 class _Finder:
     def __init__(self) -> None:
         self.hooks: dict[str, list[Hook]] = {}

@@ -1,0 +1,72 @@
+# cython: language_level=3, auto_pickle=False
+"""What is live now, and the peaks so far: enough to answer `usage()` without reading the log back."""
+
+cimport cython
+from cython.operator cimport dereference, predecrement
+
+from memviz_collectors.vocabulary cimport ALLOC, FREE, INITIAL, RELEASE, RESERVE
+
+
+@cython.final
+cdef class Ledger:
+    def __init__(self):
+        self.numbers = []  # of the devices
+
+    cdef int add_pool(self, int device) except -1:
+        if device not in self.numbers:
+            self.numbers.append(device)
+            self.devices.resize(len(self.numbers))
+        self.pools.resize(self.pools.size() + 1)
+        self.pools.back().device = self.numbers.index(device)
+        return self.pools.size() - 1
+
+    cdef int enter(self, const Event* event) except -1:
+        cdef Holdings* pool = &self.pools[event.pool]
+        cdef Device* device = &self.devices[pool.device]
+        if event.action == ALLOC:
+            pool.blocks[event.address] = pair[uint64_t, uint64_t](event.size, event.requested)
+            device.now.allocated += event.size
+            device.now.requested += event.requested
+            device.peak.allocated = max(device.peak.allocated, device.now.allocated)
+            device.peak.requested = max(device.peak.requested, device.now.requested)
+            device.allocations += not event.flags & INITIAL
+        elif event.action == FREE:
+            block = pool.blocks.find(event.address)
+            if block != pool.blocks.end():
+                device.now.allocated -= dereference(block).second.first
+                device.now.requested -= dereference(block).second.second
+                pool.blocks.erase(block)
+        elif event.action == RESERVE:
+            pool.segments[event.address] = event.address + event.size
+            device.now.reserved += event.size
+            device.peak.reserved = max(device.peak.reserved, device.now.reserved)
+            device.device_allocations += not event.flags & INITIAL
+        elif event.action == RELEASE:
+            device.now.reserved -= self.release(pool, event.address, event.address + event.size)
+        return 0
+
+    cdef uint64_t release(self, Holdings* pool, uint64_t start, uint64_t end) except? 0:
+        """Cuts a range out of the segments, and returns how much of it they held."""
+        cdef uint64_t low, high, held = 0
+        while True:
+            segment = pool.segments.lower_bound(end)
+            if segment == pool.segments.begin() or dereference(predecrement(segment)).second <= start:
+                return held
+            low, high = dereference(segment).first, dereference(segment).second
+            pool.segments.erase(segment)
+            if low < start:
+                pool.segments[low] = start
+            if end < high:
+                pool.segments[end] = high
+            held += min(high, end) - max(low, start)
+
+    def totals(self):
+        return {number: self.devices[index] for index, number in enumerate(self.numbers)}
+
+    def holdings(self, size_t pool):
+        """A pool's segments and its blocks, each as (start, end) in order."""
+        cdef Holdings held = self.pools.at(pool)  # a copy, since making tuples may let a free in
+        return (
+            [(segment.first, segment.second) for segment in held.segments],
+            sorted([(block.first, block.first + block.second.first) for block in held.blocks]),
+        )

@@ -1,0 +1,195 @@
+# cython: language_level=3, auto_pickle=False
+"""What a collector writes to. Safe from any thread and from finalizers; once closed, it ignores all.
+
+There is no lock. Whatever runs Python, and so may be interrupted by another event, comes first;
+then the record is appended in one step under the GIL.
+"""
+
+cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+from memviz_collectors.log.packing cimport EVENT_ROOM, pack_event
+from memviz_collectors.vocabulary cimport FREE, GC, MARK
+
+import os
+import time
+
+from memviz_collectors.log.records import Tag, record
+from memviz_collectors.messages import tell
+
+cdef enum:
+    MOST_POOLS = 65536
+
+
+cdef inline int64_t monotonic_ns() noexcept:
+    cdef timespec moment
+    clock_gettime(CLOCK_MONOTONIC, &moment)
+    return <int64_t>moment.tv_sec * 1_000_000_000 + moment.tv_nsec
+
+
+@cython.final
+cdef class Writer:
+    """The file appears on `create`, or else with the first event."""
+
+    def __init__(self, str path):
+        self.file = MappedFile(path)
+        self.ledger = Ledger()
+        self.pools, self.defined, self.notes = [], {}, set()
+        self.started_ns, self.origin_ns = time.time_ns(), monotonic_ns()
+        self.stacks = Stacks(self._define)
+        self.describe(started_ns=self.started_ns)
+
+    @property
+    def closed(self):
+        return self.file.closed
+
+    def create(self):
+        cdef int error = self.file.create()
+        if error:
+            self.file.close()
+            if self.file.opened:
+                os.unlink(self.file.path)
+            raise OSError(error, os.strerror(error))
+
+    def describe(self, **metadata):
+        """Sets fields of the log's Metadata."""
+        self.append(record(Tag.METADATA, metadata))
+
+    def note(self, str text):
+        """Adds to the log's notes, once."""
+        if text not in self.notes:
+            self.notes.add(text)
+            self.append(record(Tag.NOTE, text))
+
+    def pool(
+        self, int device=0, str name="default", allocator=None, str family="", bint has_segments=True,
+        uint64_t page_size=0, uint64_t untracked=0,
+    ):
+        """Adds a pool, and returns its number."""
+        fields = dict(
+            device=device, name=name, allocator=allocator, family=family, has_segments=has_segments,
+            page_size=page_size, untracked=untracked,
+        )
+        data = record(Tag.POOL, fields)
+        if len(self.pools) == MOST_POOLS:
+            self.fail(f"the program made over {MOST_POOLS:,} pools")
+            return 0
+        self.pools.append(fields)
+        self.latest.push_back(-1)
+        number = self.ledger.add_pool(device)
+        self.append(data)
+        return number
+
+    def revise_pool(self, pool, **fields):
+        """Corrects what was said of a pool, for the whole log."""
+        self.pools[pool].update(fields)
+        self.append(record(Tag.POOL, {**self.pools[pool], "revises": pool}))
+
+    def stack(self, frames):
+        """The number of a stack of (file, line, function), innermost first, for `past_event`."""
+        return self.stacks.number(frames)
+
+    def event(self, action, pool, address=0, size=0, requested=None, stream=0, flags=0):
+        """Logs what is happening now, on this thread and stack. Returns the event's number."""
+        return self.now(action, pool, address, size, size if requested is None else requested, stream, flags)
+
+    def past_event(
+        self, int64_t unix_ns, uint32_t stack, action, pool, address=0, size=0, requested=None, stream=0,
+        flags=0,
+    ):
+        """Logs what happened earlier. Past events keep their order, and readers merge them in by time."""
+        cdef Event event = Event(
+            action, flags, 0, pool, 0, 0, stack, address, size, size if requested is None else requested
+        )
+        if not self.has_past:
+            self.append(record(Tag.SORT_BY_TIME, True))
+            self.has_past = True
+        self.place(&event, stream, 0)
+        event.time_ns = self.latest_past_ns = max(self.latest_past_ns, unix_ns - self.started_ns)
+        return self.put(&event)
+
+    def mark(self, str label, str kind, values):
+        cdef Event event = Event(MARK, 0, 0, 0, 0, 0, self.stacks.current(), 0, 0, 0)
+        data = record(Tag.MARK, [label, kind, values])
+        self.place(&event, 0, PyThread_get_thread_ident())
+        self.append(data)
+        event.time_ns = monotonic_ns() - self.origin_ns
+        self.put(&event)
+
+    def reading(self, event, limit=None, device_free=None, device_total=None):
+        """What the event's pool and its device reported just after it."""
+        if event >= 0:
+            self.append(record(Tag.READING, [event, limit, device_free, device_total]))
+
+    def latest_event(self, size_t pool):
+        """The number of the pool's last event, or -1."""
+        return self.latest.at(pool)
+
+    def on_collection(self, str phase, info):
+        """For `gc.callbacks`. It is compiled, so that it adds no frame and lets no other thread in."""
+        self.collecting_thread = PyThread_get_thread_ident() if phase == "start" else 0
+
+    def fail(self, str cause):
+        """Ends the log here with one warning. The program goes on."""
+        if not self.file.closed:
+            self.failed = True
+            self.file.finish(f"The recording stopped before the program did: {cause[:100]}.")
+            tell(f"{self.file.path}: recording stopped early: {cause}. The program goes on.")
+
+    def _define(self, tag, value):
+        data = record(tag, value)
+        number = self.defined[<int>tag] = self.defined.get(<int>tag, -1) + 1
+        self.append(data)
+        return number
+
+    cdef int64_t now(
+        self, uint8_t action, size_t pool, uint64_t address, uint64_t size, uint64_t requested,
+        uint64_t stream, uint8_t flags,
+    ) except -2:
+        if self.file.closed:
+            return -1
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        cdef Event event = Event(
+            action, flags, 0, pool, 0, 0, self.stacks.current(), address, size, requested
+        )
+        if action == FREE and thread == self.collecting_thread:
+            event.flags |= GC
+        self.place(&event, stream, thread)
+        event.time_ns = monotonic_ns() - self.origin_ns
+        return self.put(&event)
+
+    cdef int place(self, Event* event, uint64_t stream, uint64_t thread) except -1:
+        cdef uint32_t number
+        if not self.streams.count(stream):
+            number = self._define(Tag.STREAM, stream)
+            self.streams.insert((stream, number))
+        if not self.threads.count(thread):
+            number = self._define(Tag.THREAD, thread)
+            self.threads.insert((thread, number))
+        event.stream, event.thread = self.streams[stream], self.threads[thread]
+        return 0
+
+    cdef int64_t put(self, const Event* event) except -2:
+        cdef uint8_t[EVENT_ROOM] packed
+        if not self.file.opened and not self.file.closed:
+            self.check(self.file.create())
+        if self.file.closed:
+            return -1
+        if event.action != MARK:
+            if event.pool >= self.latest.size():
+                raise IndexError(f"there is no pool {event.pool}")
+            self.ledger.enter(event)
+            self.latest[event.pool] = self.count
+        self.check(self.file.append(packed, pack_event(packed, event, &self.previous)))
+        self.previous = event[0]
+        self.count += 1
+        return self.count - 1
+
+    cdef int append(self, bytes data) except -1:
+        return self.check(self.file.append(data, len(data)))
+
+    cdef int check(self, int error) except -1:
+        if error:
+            self.fail(f"the log can't be written ({os.strerror(error)})")
+        return 0

@@ -1,0 +1,71 @@
+"""One recording of one process: a writer, and a collector for each library that the program imports."""
+
+import gc
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from memviz_collectors import collector, naming
+from memviz_collectors.errors import MemvizError
+from memviz_collectors.imports import Hook, forget, when_imported
+from memviz_collectors.log.writer import Writer
+from memviz_collectors.messages import tell
+
+
+class Session:
+    def __init__(self, path: str, names: Sequence[str]) -> None:
+        self.writer = Writer(path)
+        self.names = list(names)
+        self.collectors: dict[str, collector.Collector] = {}
+        self._hooks: dict[str, Hook] = {}
+        self._on_collection = self.writer.on_collection
+        self.writer.describe(command=shlex.join(map(str, sys.argv))[:10_000], rank=naming.rank())
+
+    def begin(self) -> None:
+        gc.callbacks.append(self._on_collection)
+        for name in self.names:
+            self._hooks[name] = partial(self._attach, name)
+            when_imported(name, self._hooks[name])
+
+    def flush(self) -> None:
+        for name, watcher in list(self.collectors.items()):
+            self._guarded(name, watcher.flush)
+
+    def end(self) -> None:
+        for name, hook in self._hooks.items():
+            forget(name, hook)
+        try:
+            for name, watcher in self.collectors.items():
+                self._guarded(name, watcher.stop)
+        finally:
+            if self._on_collection in gc.callbacks:
+                gc.callbacks.remove(self._on_collection)
+            self.writer.file.finish()
+
+    def end_in_child(self) -> None:
+        """The file is the parent's, and shares its pages with this copy of it."""
+        self.writer.file.close()
+        self.end()
+
+    def copy_to(self, path: str) -> None:
+        """Saves the log so far as a finished one."""
+        self.flush()
+        with open(path, "wb") as file:
+            file.writelines(self.writer.file.copy())
+
+    def _attach(self, name: str, module: object) -> None:
+        if module is not None and (watcher := self._guarded(name, collector.attach, name, self.writer)):
+            self.collectors[name] = watcher
+
+    def _guarded(self, name: str, work: Callable[..., Any], *args: object) -> Any:
+        """A collector's trouble is never the program's."""
+        try:
+            return work(*args)
+        except Exception as error:
+            cause = str(error) if isinstance(error, MemvizError) else repr(error)
+            if not self.writer.closed:
+                self.writer.note(f"{name} could not be recorded in full: {cause}")
+                tell(f"{name} can't be recorded, and the program goes on: {cause}")
+            return None

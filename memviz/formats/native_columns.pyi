@@ -1,0 +1,19 @@
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+class Unpacker:
+    pools: int
+    streams: int
+    threads: int
+    stacks: int
+    marks: int
+    @property
+    def count(self) -> int: ...
+    @property
+    def damaged(self) -> bool: ...
+    def fill(self, columns: Mapping[str, NDArray[Any]]) -> None: ...
+    def unpack(self, data: bytes, position: int) -> int: ...
+
+def pack(columns: Mapping[str, NDArray[Any]], start: int, stop: int) -> bytes: ...

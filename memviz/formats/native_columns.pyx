@@ -1,0 +1,137 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False, auto_pickle=False
+"""Moves events between the bytes of a .memviz log and the columns of an EventLog."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+from libcpp.vector cimport vector
+
+from memviz_collectors.log.packing cimport EVENT_ROOM, Event, pack_event, unpack_event
+from memviz_collectors.vocabulary cimport MARK
+
+
+cdef struct Columns:
+    size_t length
+    uint8_t* action
+    uint8_t* flags
+    int64_t* time_ns
+    uint16_t* pool
+    uint32_t* stream
+    uint32_t* thread
+    uint32_t* stack
+    uint64_t* address
+    uint64_t* size
+    uint64_t* requested
+
+
+cdef Columns point_at(columns) except *:
+    """Good for as long as the arrays, which have one length, are alive."""
+    cdef const uint8_t[::1] action = columns["action"], flags = columns["flags"]
+    cdef const int64_t[::1] time_ns = columns["time_ns"]
+    cdef const uint16_t[::1] pool = columns["pool"]
+    cdef const uint32_t[::1] stream = columns["stream"], thread = columns["thread"], stack = columns["stack"]
+    cdef const uint64_t[::1] address = columns["address"], size = columns["size"]
+    cdef const uint64_t[::1] requested = columns["requested"]
+    return Columns(
+        action.shape[0], <uint8_t*>&action[0], <uint8_t*>&flags[0], <int64_t*>&time_ns[0],
+        <uint16_t*>&pool[0], <uint32_t*>&stream[0], <uint32_t*>&thread[0], <uint32_t*>&stack[0],
+        <uint64_t*>&address[0], <uint64_t*>&size[0], <uint64_t*>&requested[0],
+    )
+
+
+cdef inline Event get_row(const Columns* table, size_t row) noexcept:
+    return Event(
+        table.action[row], table.flags[row], table.time_ns[row], table.pool[row], table.stream[row],
+        table.thread[row], table.stack[row], table.address[row], table.size[row], table.requested[row],
+    )
+
+
+cdef inline void set_row(const Columns* table, size_t row, const Event* event) noexcept:
+    table.action[row] = event.action
+    table.flags[row] = event.flags
+    table.time_ns[row] = event.time_ns
+    table.pool[row] = event.pool
+    table.stream[row] = event.stream
+    table.thread[row] = event.thread
+    table.stack[row] = event.stack
+    table.address[row] = event.address
+    table.size[row] = event.size
+    table.requested[row] = event.requested
+
+
+def pack(columns, size_t start, size_t stop):
+    """The bytes of these events, to follow those of the event before `start`."""
+    cdef Columns table = point_at(columns)
+    cdef vector[uint8_t] out
+    cdef Event event, previous
+    cdef size_t row, length = 0
+    stop = min(stop, table.length)
+    if start >= stop:
+        return b""
+    out.resize((stop - start) * EVENT_ROOM)
+    memset(&previous, 0, sizeof(previous))
+    if start:
+        previous = get_row(&table, start - 1)
+    for row in range(start, stop):
+        event = get_row(&table, row)
+        if not 0 < event.action < 8 or event.flags >= 16:
+            raise ValueError(f"event {row} has an unknown action or flag")
+        length += pack_event(&out[length], &event, &previous)
+        previous = event
+    return (<char*>out.data())[:length]
+
+
+@cython.final
+cdef class Unpacker:
+    """Its owner says how long the tables are so far: an event that points past one is damage."""
+
+    cdef public uint64_t pools, streams, threads, stacks, marks
+    cdef readonly size_t count
+    cdef readonly bint damaged
+    cdef uint64_t marks_seen
+    cdef object columns
+    cdef Columns table
+    cdef Event previous
+
+    def __init__(self):
+        self.pools = self.streams = self.threads = self.stacks = 1  # a table is never empty
+
+    def fill(self, columns):
+        """Later events go into these arrays, from row `count` on."""
+        self.table = point_at(columns)
+        self.columns = dict(columns)
+
+    def unpack(self, bytes data, size_t position):
+        """Takes whole events for as long as there is room for them, and returns where it stopped."""
+        cdef const uint8_t* start = data
+        cdef const uint8_t* at
+        cdef uint8_t[EVENT_ROOM] tail
+        cdef size_t length, end = len(data), row = self.count
+        cdef Columns table = self.table
+        cdef Event event = self.previous
+        while position < end and 0 < start[position] < 0x80 and row < table.length:
+            at = start + position
+            if end - position < EVENT_ROOM:
+                memset(tail, 0, EVENT_ROOM)
+                at = <uint8_t*>memcpy(tail, at, end - position)
+            length = unpack_event(at, &event)
+            if length > end - position:
+                break
+            if (
+                length == 0
+                or event.pool >= self.pools
+                or event.stream >= self.streams
+                or event.thread >= self.threads
+                or event.stack >= self.stacks
+                or (event.action == MARK and self.marks_seen >= self.marks)
+            ):
+                self.damaged = True
+                break
+            self.marks_seen += event.action == MARK
+            set_row(&table, row, &event)
+            row += 1
+            position += length
+        if row:
+            self.previous = get_row(&table, row - 1)
+        self.count = row
+        return position
