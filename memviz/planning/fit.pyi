@@ -1,0 +1,26 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.planning.problem import Placement
+
+class Space: ...
+
+class GraphSpace(Space):
+    def __init__(self, starts: NDArray[np.int64], others: NDArray[np.int32]) -> None: ...
+
+class TimeSpace(Space):
+    def __init__(self, lower: NDArray[np.int32], upper: NDArray[np.int32]) -> None: ...
+
+def fit(
+    space: Space,
+    order: NDArray[np.integer[Any]],
+    alignments: NDArray[np.uint64],
+    placement: Placement,
+    pool: int,
+    limit: int,
+    fill_gaps: bool,
+    pulse: Callable[[], bool],
+) -> None: ...

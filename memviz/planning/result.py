@@ -1,0 +1,78 @@
+"""A finished plan."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from memviz.events import EventLog
+from memviz.files import PathLike, whole_file
+from memviz.planning.planned_log import planned_log
+from memviz.planning.problem import Placement
+from memviz.planning.selection import Selection
+from memviz_collectors.errors import MemvizError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(eq=False, kw_only=True)
+class Plan:
+    """A fixed offset for every buffer, checked. Sizes are in bytes."""
+
+    pressure: int  # no plan is smaller
+    size: int
+    achieved: int | None  # the recorded allocator's peak reserved, where that is known
+    algorithm: str
+    optimal: bool  # True only where it is proven that no plan is smaller
+    pool_sizes: list[int]
+    buffers: int
+    notes: list[str]
+    _ids: NDArray[Any] = field(repr=False)
+    _placement: Placement = field(repr=False)
+    _selection: Selection | None = field(repr=False)
+
+    def offsets(self) -> "pd.DataFrame":
+        """A row a buffer: id, lower, upper, size and offset, and with several pools, pool."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns())
+
+    def to_csv(self, path: PathLike) -> None:
+        """Writes the rows of `offsets`, which memviz and MiniMalloc read as a lifetime table."""
+        import pyarrow as pa
+
+        from memviz.formats.csv_writer import write_csv
+
+        table = pa.table(self._columns())
+        with whole_file(path) as file:
+            write_csv(file, table.column_names, table.to_batches(2**18))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "pressure": self.pressure,
+            "size": self.size,
+            "achieved": self.achieved,
+            "algorithm": self.algorithm,
+            "optimal": self.optimal,
+            "pool_sizes": self.pool_sizes,
+            "buffers": self.buffers,
+            "device": self._selection.device.number if self._selection else None,
+            "notes": self.notes,
+        }
+
+    @cached_property
+    def log(self) -> EventLog:
+        if self._selection is None:
+            raise MemvizError("a plan of a conflict graph has no times, so no trace. Use its offsets().")
+        return planned_log(self._selection, self._placement, self.algorithm, self.notes)
+
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        columns = {"id": self._ids}
+        if self._selection:
+            columns["lower"], columns["upper"] = self._selection.lower_and_upper()
+        columns |= {"size": self._placement.sizes, "offset": self._placement.offsets}
+        if len(self.pool_sizes) > 1:
+            columns["pool"] = self._placement.pools
+        return columns
