@@ -1,0 +1,19 @@
+from memviz.replay.tape import Tape
+
+class Gpu:
+    capacity: int
+    total: int
+    reserved: int
+    peak_reserved: int
+    device_allocations: int
+    requests: int
+    clears: int
+    peak_padding: int
+    def __init__(self, capacity: int = 0, total: int = 0, descending: bool = False) -> None: ...
+
+class Device:
+    gpu: Gpu
+    reserved: int
+    allocated: int
+    first_pool: int
+    def __init__(self, gpu: Gpu, tape: Tape) -> None: ...

@@ -1,0 +1,23 @@
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.events import EventLog
+from memviz.replay.model import Model
+from memviz.replay.script import Script
+from memviz.replay.tape import Tape
+
+class Engine:
+    done: int  # events replayed; during an error, the event at fault
+    placed: int  # recorded blocks that were served
+    same_size: int  # those of them that got their recorded size
+    same_place: int  # and their recorded address too
+    evictions: int  # releases that only the recording brought about
+    ooms: list[tuple[int, Model, int]]  # the recorded event, the model that failed, its device's reserved
+    def __init__(
+        self, log: EventLog, partner: NDArray[np.int32], script: Script, routes: Sequence[Model], tape: Tape
+    ) -> None:
+        """`routes` holds the model for each value of `script.route`, by default for each recorded pool."""
+    def advance(self, events: int) -> bool:
+        """Replays up to this many more events, and says whether there is more to do."""

@@ -1,0 +1,10 @@
+from typing import Any
+
+from memviz.replay.device import Device
+from memviz.replay.model import Model
+from memviz_collectors.errors import MemvizError
+
+class AllocatorError(MemvizError): ...
+
+class CustomModel(Model):
+    def __init__(self, kind: type, device: Device, /, **settings: Any) -> None: ...

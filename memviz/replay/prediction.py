@@ -1,0 +1,158 @@
+"""A replay as an event log of its own."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis import Analysis
+from memviz.events import Action, EventLog, Flag, Metadata, Reading
+from memviz.replay.caveats import about_the_replay, about_the_trace
+from memviz.replay.recorded import recorded
+from memviz.replay.scenario import Outcome, run, run_each_tie_rule
+from memviz.replay.what_if import WhatIf, what_if
+from memviz_collectors.sizes import format_size
+
+# An event keeps those flags of its source that mean something for its own action.
+_KEPT_FLAGS = np.zeros(256, np.uint8)
+_KEPT_FLAGS[[Action.RESERVE, Action.ALLOC, Action.FREE, Action.CLEAR]] = (
+    Flag.INITIAL,
+    Flag.INITIAL,
+    Flag.GC,
+    Flag.ONE_STREAM,
+)
+
+
+def replay(
+    analysis: Analysis,
+    /,
+    allocator: str | type | None = None,
+    *,
+    capacity: int | str | None = None,
+    **options: Any,
+) -> EventLog:
+    """Feeds the trace's requests, frees and clears to a model. Options are settings and interventions."""
+    asked = what_if(analysis, allocator, capacity, options)
+    if asked.scenario.script.follows_pressure:
+        outcomes = [run(analysis, asked.scenario, keep=True)]
+    else:
+        outcomes = run_each_tie_rule(analysis, asked.scenario, keep=True)
+    log, columns = analysis.log, outcomes[0].tape.columns()
+    source, action = columns.pop("source").astype(np.intp), columns["action"]
+    marks = np.flatnonzero(action == int(Action.MARK))
+    return EventLog(
+        **columns,
+        flags=log.flags.take(source) & _KEPT_FLAGS.take(action),
+        time_ns=log.time_ns.take(source),
+        thread=log.thread.take(source),
+        stack=log.stack.take(source),
+        requested=_requested(log, source, action, columns["size"]),
+        pools=outcomes[0].pools,
+        streams=log.streams,
+        threads=log.threads,
+        stacks=log.stacks,
+        marks={
+            event: log.marks[at] for event, at in zip(marks.tolist(), source[marks].tolist(), strict=True)
+        },
+        readings=_readings(analysis, asked, outcomes[0], source, action, columns["pool"]),
+        meta=_metadata(analysis, asked, outcomes),
+        name=log.name,
+    )
+
+
+def _requested(
+    log: EventLog, source: NDArray[np.intp], action: NDArray[np.uint8], size: NDArray[np.uint64]
+) -> NDArray[np.uint64]:
+    """It stays the program's own, so that padding shows as rounding and the pressure doesn't move."""
+    recorded_size = log.size.take(source)
+    wanted = np.minimum(log.requested.take(source), recorded_size, out=recorded_size)
+    is_request = (action == int(Action.ALLOC)) | (action == int(Action.OOM))
+    return np.where(is_request, wanted, size)
+
+
+def _readings(
+    analysis: Analysis,
+    asked: WhatIf,
+    outcome: Outcome,
+    source: NDArray[np.intp],
+    action: NDArray[np.uint8],
+    pool: NDArray[np.uint16],
+) -> dict[int, Reading]:
+    """The limit and the capacity at each pool's first event, and what the device had free at each oom."""
+    readings = {}
+    if asked.capacity or outcome.limits:
+        reserves = np.flatnonzero(action == int(Action.RESERVE))
+        pools, firsts = np.unique(pool[reserves], return_index=True)
+        for position, event in zip(pools.tolist(), reserves[firsts].tolist(), strict=True):
+            readings[event] = Reading(outcome.limits.get(position), None, asked.capacity)
+    for event in np.flatnonzero(action == int(Action.OOM)).tolist():
+        readings[event] = outcome.ooms[source[event]]
+        if asked.scenario.script.follows_pressure:
+            readings[event] = analysis.log.readings.get(source[event], readings[event])
+    return {event: reading for event, reading in sorted(readings.items()) if reading != Reading()}
+
+
+def _metadata(analysis: Analysis, asked: WhatIf, outcomes: list[Outcome]) -> Metadata:
+    known, scenario, meta = recorded(analysis), asked.scenario, analysis.log.meta
+    unpadded = _without_padding(analysis, asked)
+    devices = [_figures(analysis, device.number, outcomes, unpadded) for device in analysis.devices]
+    notes = [
+        *analysis.problems,
+        *about_the_trace(analysis, starts_cold=not scenario.script.follows_addresses),
+        *about_the_replay(analysis, scenario, outcomes),
+        *(_padding_note(figures) for figures in devices if figures["padding"]),
+    ]
+    prediction = {
+        "label": asked.label,
+        "allocator": asked.allocator_names,
+        "capacity": asked.capacity,
+        "options": {setting.name: _plain(value) for setting, value in asked.options.items()},
+        "fidelity": {"exact": known.exact, "same_addresses": known.same_addresses, "text": known.fidelity()},
+        "devices": devices,
+    }
+    first = scenario.choices[0]
+    return replace(
+        meta,
+        library=first.allocator.library or meta.library,
+        addressed=True,
+        settings={name: _plain(value) for name, value in first.settings.items()},
+        prediction=prediction,
+        notes=notes,
+    )
+
+
+def _without_padding(analysis: Analysis, asked: WhatIf) -> Outcome | None:
+    script = asked.scenario.script
+    if script.bounded is None and not script.size_classes and not script.round_to:
+        return None
+    return run(analysis, asked.scenario.scripted(bounded=None, size_classes=0, round_to=0))
+
+
+def _figures(
+    analysis: Analysis, device: int, outcomes: list[Outcome], unpadded: Outcome | None
+) -> dict[str, Any]:
+    recorded_peak, reproduced_peak = recorded(analysis).peaks.get(device, (None, None))
+    peaks = [outcome.peak(device) for outcome in outcomes]
+    comparable = unpadded is not None and not unpadded.ooms and not outcomes[0].ooms
+    return {
+        "device": device,
+        "recorded_peak": recorded_peak,
+        "reproduced_peak": reproduced_peak,
+        "peak_range": [min(peaks), max(peaks)],
+        "padding": outcomes[0].gpus[device].peak_padding,
+        "growth_saved": unpadded.peak(device) - peaks[0] if unpadded and comparable else None,
+    }
+
+
+def _padding_note(figures: dict[str, Any]) -> str:
+    paid = f"Padding costs up to {format_size(figures['padding'])} at a time on device {figures['device']}"
+    if (saved := figures["growth_saved"]) is None:
+        return f"{paid}."
+    return f"{paid}, and {'lowers' if saved >= 0 else 'raises'} its peak by {format_size(abs(saved))}."
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, bool | int | float | str) else repr(value)

@@ -1,0 +1,134 @@
+"""One run of the engine: what goes in, and the figures that come out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from memviz.analysis import Analysis
+from memviz.events import Pool, Reading
+from memviz.progress import Task
+from memviz.replay.allocators import Allocator
+from memviz.replay.device import Device, Gpu
+from memviz.replay.engine import Engine
+from memviz.replay.model import Model
+from memviz.replay.models.custom import AllocatorError
+from memviz.replay.script import Script
+from memviz.replay.tape import Tape
+from memviz_collectors.errors import MemvizError
+
+_EVENTS_A_STEP = 200_000  # progress and Ctrl-C are heard between steps
+_MAX_POOLS = 2**16
+
+
+class Choice(NamedTuple):
+    allocator: Allocator
+    settings: Mapping[str, Any]  # a value for each of the allocator's
+
+
+@dataclass(frozen=True)
+class Scenario:
+    choices: tuple[Choice, ...]  # one for each recorded pool
+    script: Script = field(default_factory=Script)
+    capacities: Mapping[int, int] = field(default_factory=dict)  # by device; one left out has no bound
+    totals: Mapping[int, int] = field(default_factory=dict)  # by device, for a memory fraction
+    descending: bool = False  # each new segment lies below the last
+    tie_rules: tuple[int, ...] = (0,)  # those that the real allocator may follow, the likeliest first
+
+    def scripted(self, **changes: Any) -> "Scenario":
+        return replace(self, script=replace(self.script, **changes))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    gpus: Mapping[int, Gpu]
+    pools: list[Pool]
+    tape: Tape
+    events: int  # how many of the recorded ones were replayed
+    ooms: Mapping[int, Reading]  # by the recorded event
+    limits: Mapping[int, int]  # by position in `pools`
+    met_ties: bool
+    placed: int
+    same_size: int
+    same_place: int
+    evictions: int
+
+    def peak(self, device: int) -> int:
+        return self.gpus[device].peak_reserved
+
+
+def run(
+    analysis: Analysis, scenario: Scenario, *, tie_rule: int | None = None, keep: bool = False, stop: int = 0
+) -> Outcome:
+    """Replays the trace, or only its first `stop` events. Without `keep`, no event is written down."""
+    log = analysis.log
+    stop = min(stop or len(log), len(log))
+    tape = Tape(keep, expected=stop + stop // 8)
+    gpus = {
+        device: Gpu(scenario.capacities.get(device, 0), scenario.totals.get(device, 0), scenario.descending)
+        for device in {pool.device for pool in log.pools}
+    }
+    engine = None
+    try:
+        rule = scenario.tie_rules[0] if tie_rule is None else tie_rule
+        routes, pools = _build_models(log.pools, scenario, rule, gpus, tape)
+        engine = Engine(log, analysis.partner, scenario.script, routes, tape)
+        with Task("Replaying", stop) as task:
+            while engine.advance(min(_EVENTS_A_STEP, stop - engine.done)) and engine.done < stop:
+                task.update(engine.done)
+    except AllocatorError as error:
+        when = f"at {log.locate(engine.done)}" if engine else "before the first event"
+        name = scenario.choices[0].allocator.name
+        raise MemvizError(f"{log.name}: {when}, {name} {error}. Mend the allocator.") from error.__cause__
+    return Outcome(
+        gpus=gpus,
+        pools=pools,
+        tape=tape,
+        events=engine.done,
+        ooms={event: _reading(model, reserved) for event, model, reserved in engine.ooms},
+        limits={model.device.first_pool: model.limit for model in routes if model.limit},
+        met_ties=any(model.ties for model in routes),
+        placed=engine.placed,
+        same_size=engine.same_size,
+        same_place=engine.same_place,
+        evictions=engine.evictions,
+    )
+
+
+def run_each_tie_rule(analysis: Analysis, scenario: Scenario, *, keep: bool = False) -> list[Outcome]:
+    """The likeliest outcome, then those of the other tie rules if there was a tie to break."""
+    first = run(analysis, scenario, keep=keep)
+    others = scenario.tie_rules[1:] if first.met_ties else ()
+    return [first, *(run(analysis, scenario, tie_rule=rule) for rule in others)]
+
+
+def _build_models(
+    recorded: list[Pool], scenario: Scenario, tie_rule: int, gpus: Mapping[int, Gpu], tape: Tape
+) -> tuple[list[Model], list[Pool]]:
+    """One model for each cache. Returns the model of each route, and the pools of the predicted log."""
+    models: dict[tuple[object, ...], Model] = {}
+    routes: list[Model] = []
+    pools: list[Pool] = []
+    for position, site in scenario.script.origins or [(position, "") for position in range(len(recorded))]:
+        pool, (allocator, settings) = recorded[position], scenario.choices[position]
+        cache = pool.device, pool.allocator, pool.family, site
+        if cache not in models:
+            rules = allocator.tie_rules
+            ties = {"ties": rules[tie_rule % len(rules)]} if rules else {}
+            device = Device(gpus[pool.device], tape)
+            model = models[cache] = allocator.build(device, **settings, **ties)
+            if len(pools) + len(model.size_classes) > _MAX_POOLS:
+                raise MemvizError(f"A replay can't have over {_MAX_POOLS:,} pools. Use a trace with fewer.")
+            device.first_pool = len(pools)
+            family = " ".join(filter(None, (pool.family, site)))
+            for size_class, page_size in model.size_classes:
+                name = " ".join(filter(None, (family, size_class))) or "default"
+                pools.append(Pool(pool.device, name, allocator.name, family, page_size=page_size))
+        routes.append(models[cache])
+    return routes, pools
+
+
+def _reading(model: Model, reserved: int) -> Reading:
+    gpu = model.device.gpu
+    if not gpu.capacity:
+        return Reading(model.limit or None)
+    return Reading(model.limit or None, gpu.capacity - reserved, max(gpu.capacity, gpu.total))

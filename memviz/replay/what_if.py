@@ -1,0 +1,110 @@
+"""Turns what a user asks for into a scenario."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from memviz.analysis import Analysis
+from memviz.replay.allocators import find_allocator
+from memviz.replay.interventions import INTERVENTIONS, write_script
+from memviz.replay.recorded import default_choice, recorded
+from memviz.replay.scenario import Choice, Scenario
+from memviz.replay.settings import Setting
+from memviz_collectors.errors import MemvizError
+from memviz_collectors.sizes import format_size, parse_size
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    scenario: Scenario
+    options: Mapping[Setting, Any]  # those that differ from the recorded run
+    capacity: int | None
+
+    @property
+    def allocator_names(self) -> str:
+        return " and ".join(dict.fromkeys(choice.allocator.name for choice in self.scenario.choices))
+
+    @property
+    def label(self) -> str:
+        changes = ", ".join(setting.show(value) for setting, value in self.options.items())
+        words = [self.allocator_names, changes and f"with {changes}"]
+        if self.capacity:
+            words.append(f"on {format_size(self.capacity)}")
+        if self.scenario.script.follows_pressure:
+            words.append("as recorded")
+        return " ".join(filter(None, words))
+
+
+def what_if(
+    analysis: Analysis, allocator: str | type | None, capacity: int | str | None, options: Mapping[str, Any]
+) -> WhatIf:
+    """With nothing changed, the scenario follows the recording; with only a capacity, its addresses."""
+    capacity = None if capacity is None else parse_size(capacity)
+    if capacity == 0:
+        raise MemvizError("The capacity can't be 0. Give a size such as 16GiB, or leave it out.")
+    other = None if allocator is None else find_allocator(allocator)
+    own = recorded(analysis).scenario
+    base = [c if other is None or other == c.allocator else default_choice(other) for c in own.choices]
+    _check_names(base, options)
+    choices = tuple(_configured(choice, options) for choice in base)
+    changed = {
+        setting: after.settings[setting.name]
+        for before, after in zip(base, choices, strict=True)
+        for setting in after.allocator.settings
+        if after.settings[setting.name] != before.settings[setting.name]
+    }
+    parsed = {setting: setting.parse(options.get(setting.name)) for setting in INTERVENTIONS}
+    chosen = {setting: value for setting, value in parsed.items() if value != setting.default}
+    _check_profiling_phase(analysis, choices)
+    unchanged = choices == own.choices and not chosen
+    script = replace(
+        write_script(analysis, {setting.name: value for setting, value in chosen.items()}),
+        follows_addresses=unchanged and (capacity is None or holds_warm_pool(analysis, capacity)),
+        follows_pressure=unchanged and capacity is None,
+        last_ooms=own.script.last_ooms,
+    )
+    scenario = replace(own, choices=choices, script=script)
+    if other is not None and any(choice.allocator != other for choice in own.choices):
+        scenario = replace(scenario, tie_rules=tuple(range(len(other.tie_rules) or 1)))
+    if capacity is not None:
+        capacities = {pool.device: capacity for pool in analysis.log.pools}
+        scenario = replace(scenario, capacities=capacities, totals=capacities)
+    return WhatIf(scenario, changed | chosen, capacity)
+
+
+def holds_warm_pool(analysis: Analysis, capacity: int) -> bool:
+    return not recorded(analysis).warm or all(
+        (device.at(analysis.start).reserved or 0) <= capacity for device in analysis.devices
+    )
+
+
+def _configured(choice: Choice, options: Mapping[str, Any]) -> Choice:
+    given = {s.name: s.parse(options[s.name]) for s in choice.allocator.settings if s.name in options}
+    return Choice(choice.allocator, {**choice.settings, **given})
+
+
+def _check_names(choices: list[Choice], options: Mapping[str, Any]) -> None:
+    settings = list(dict.fromkeys(name for choice in choices for name in choice.settings))
+    interventions = [setting.name for setting in INTERVENTIONS]
+    for name in options:
+        if name not in settings + interventions:
+            raise MemvizError(
+                f"The {choices[0].allocator.name} allocator has no setting {name!r}. "
+                f"Its settings: {', '.join(settings) or 'none'}. Interventions: {', '.join(interventions)}."
+            )
+
+
+def _check_profiling_phase(analysis: Analysis, choices: tuple[Choice, ...]) -> None:
+    """A misspelt label would otherwise give, in silence, a replay whose profiling never ends."""
+    log = analysis.log
+    for label in {c.settings.get("profiling_phase") for c in choices if c.allocator.library == "tvm"} - {
+        None
+    }:
+        labels = list(dict.fromkeys(mark.label for mark in log.marks.values() if mark.kind != "begin"))
+        if label not in labels:
+            fix = (
+                f"Choose from: {', '.join(labels[:8])}"
+                if labels
+                else "Add memviz.phase(...) and record again"
+            )
+            raise MemvizError(f"{log.name}: has no phase or mark {label!r}. {fix}.")
