@@ -1,0 +1,1 @@
+"""PyTorch's memory snapshots as events, for the snapshot reader and the collector alike."""

@@ -1,0 +1,104 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""A trace gives neither a block's size nor its pool. Both follow from what lies around the block."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from cython.operator cimport dereference as deref
+from cython.operator cimport postincrement, predecrement
+from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libcpp.map cimport map
+
+import numpy as np
+
+from memviz_collectors.torch.rules cimport SMALL_BLOCK, round_request
+from memviz_collectors.vocabulary cimport ALLOC, FREE, RELEASE, RESERVE
+
+cdef struct Range:
+    uint64_t end
+    int32_t pool
+
+ctypedef map[uint64_t, Range] Ranges
+ctypedef map[uint64_t, Py_ssize_t] Live
+
+
+cdef Range* containing(Ranges& ranges, uint64_t address) noexcept:
+    cdef Ranges.iterator at = ranges.upper_bound(address)
+    if at == ranges.begin() or deref(predecrement(at)).second.end <= address:
+        return NULL
+    return &deref(at).second
+
+
+cdef int cut(Ranges& ranges, uint64_t start, uint64_t end) except -1:
+    cdef Range* around = containing(ranges, end)
+    if around:
+        ranges[end] = Range(around.end, around.pool)
+    around = containing(ranges, start)
+    if around:
+        around.end = start
+    cdef Ranges.iterator at = ranges.lower_bound(start)
+    while at != ranges.end() and deref(at).first < end:
+        ranges.erase(postincrement(at))
+    return 0
+
+
+def size_blocks(
+    const uint8_t[::1] action,
+    const uint64_t[::1] address,
+    const uint64_t[::1] requested,
+    uint64_t[::1] size,
+    int32_t[::1] pool,
+    const uint8_t[::1] keeps_remainders,
+    const uint64_t[::1] divisions,
+    uint64_t max_split_size,
+):
+    """Fills in `size` on allocs and frees, and `pool` on all but reserves, for one device's events.
+
+    `keeps_remainders` is true of the pools whose blocks may be larger than the rounded request.
+    An alloc whose size is already known keeps it. Returns what the rules give for each alloc.
+    """
+    by_rule = np.zeros(len(action), np.uint64)
+    cdef uint64_t[::1] ruled = by_rule
+    cdef Ranges ranges
+    cdef Live live
+    cdef Live.iterator at
+    cdef Range* segment
+    cdef uint64_t end, room
+    cdef Py_ssize_t i, other
+    for i in range(len(action)):
+        if i % 65536 == 0:
+            PyErr_CheckSignals()
+        if action[i] == FREE:
+            at = live.find(address[i])
+            if at != live.end():
+                other = deref(at).second
+                size[i], pool[i] = size[other], pool[other]
+                live.erase(at)
+        elif action[i] == ALLOC:
+            ruled[i] = round_request(requested[i], &divisions[0])
+            segment = containing(ranges, address[i])
+            at = live.upper_bound(address[i])
+            if segment:
+                pool[i] = segment.pool
+                end = segment.end if at == live.end() else min(segment.end, deref(at).first)
+                room = end - address[i]
+                if keeps_remainders[pool[i]] and room >= requested[i] and (
+                    room <= ruled[i] + SMALL_BLOCK or ruled[i] >= max_split_size
+                ):
+                    ruled[i] = room
+            if not size[i]:
+                size[i] = ruled[i]
+            if at != live.begin():
+                # If the settings changed during the run, the block below may have been sized too large.
+                other = deref(predecrement(at)).second
+                if requested[other] <= address[i] - address[other] < size[other]:
+                    size[other] = address[i] - address[other]
+            live[address[i]] = i
+        elif action[i] == RESERVE or action[i] == RELEASE:
+            segment = containing(ranges, address[i])
+            if action[i] == RELEASE and segment:
+                pool[i] = segment.pool
+            end = address[i] + size[i]
+            if end > address[i]:
+                cut(ranges, address[i], end)
+                if action[i] == RESERVE:
+                    ranges[address[i]] = Range(end, pool[i])
+    return by_rule

@@ -1,0 +1,56 @@
+"""PyTorch logs no `empty_cache()`, only its releases. This tells them from the allocator's own."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz_collectors.torch.snapshot import FAMILY
+from memviz_collectors.torch.tables import Table, event_table
+from memviz_collectors.vocabulary import Action
+
+
+def add_clears(events: Table, emptying: NDArray[np.bool_], collects: bool) -> tuple[Table, int]:
+    """One device's events with a clear before the program's releases, and how many runs were a guess.
+
+    `emptying` is true of the stacks that are inside `empty_cache`. `collects` says that the allocator
+    has a garbage_collection_threshold, and so releases segments without having been refused.
+    """
+    rows = np.flatnonzero(events["action"] == Action.RELEASE)
+    if not len(rows):
+        return events, 0
+    named = emptying[events["stack"][rows]]
+    opens = np.ones(len(rows), bool)
+    opens[1:] = (np.diff(rows) > 1) | (named[1:] != named[:-1])
+    first, last = rows[opens], rows[np.roll(opens, -1)]
+
+    # Releasing oversize blocks may not suffice, and the frees that then complete come before the rest.
+    requests = np.flatnonzero((events["action"] != Action.FREE) & (events["action"] != Action.RELEASE))
+    after = requests[np.searchsorted(requests, last).clip(max=len(requests) - 1)] if len(requests) else last
+    follower = np.where(after > last, events["action"][after], 0)
+    shares_stack = (events["stack"][first] == events["stack"][after]) & (events["stack"][after] > 0)
+    unclear = ~named[opens] & (follower == Action.RESERVE) & ~shares_stack
+    programs = named[opens] | ((follower != Action.RESERVE) & (follower != Action.OOM))
+    if unclear.any():
+        # With stacks on allocs alone, a release that has none came from no request.
+        bare = (events["stack"][first] == 0) & (events["stack"][after] > 0)
+        programs |= unclear & (bare | (_would_have_fitted(events, first, after) & (not collects)))
+        unclear &= ~bare
+
+    run = np.cumsum(opens) - 1
+    events["time_us"][rows] = np.where(programs[run], events["time_us"][first[run]], events["time_us"][rows])
+    family = events["pool"][rows] // FAMILY
+    opens[1:] |= family[1:] != family[:-1]
+    at = rows[opens & programs[run]]
+    clears = event_table(
+        len(at), action=Action.CLEAR, **{name: events[name][at] for name in ("time_us", "pool", "stack")}
+    )
+    cleared = {name: np.insert(column, at, clears[name]) for name, column in events.items()}
+    return cleared, int(np.count_nonzero(unclear))
+
+
+def _would_have_fitted(events: Table, first: NDArray[np.intp], after: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Whether the pool ever held as much as the next reserve would have made it without the releases."""
+    size = events["size"].astype(float)
+    change = size * (events["action"] == Action.RESERVE) - size * (events["action"] == Action.RELEASE)
+    reserved = np.cumsum(change)
+    fitted: NDArray[np.bool_] = reserved[first] + size[first] + size[after] <= reserved.max()
+    return fitted

@@ -1,0 +1,123 @@
+"""PyTorch's memory snapshots, as pickles or saved as JSON. PyTorch isn't needed, and no code can run."""
+
+import json
+import os
+import pickle
+import re
+from typing import BinaryIO
+
+import numpy as np
+
+from memviz.events import Action, EventLog, Flag, Frame, Mark, Metadata, Pool, Reading
+from memviz.formats import limits
+from memviz.progress import Task
+from memviz_collectors.errors import MemvizError
+from memviz_collectors.sizes import format_size
+from memviz_collectors.torch._plain_pickle import PlainPickle, Refused
+from memviz_collectors.torch.conversion import Events, convert
+from memviz_collectors.torch.snapshot import Snapshot, read_snapshot
+
+NAME = "PyTorch memory snapshots"
+
+_CHUNK = 2**20
+_MAX_JSON = 2**30  # Python's parser takes several times this in memory
+_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_JSON = re.compile(
+    rb'(\xef\xbb\xbf)?\s*(\{\s*"(segments|device_traces|allocator_settings)"\s*:\s*[\[{]'
+    rb'|\[\s*\{[^{}]*"(total_size|active_size)"\s*:)'
+)
+_HOW_TO_RECORD = (
+    "call torch.cuda.memory._record_memory_history() before the work and _dump_snapshot() after it, "
+    "or use 'memviz run SCRIPT'"
+)
+
+
+def matches(head: bytes) -> bool:
+    return bool(_PICKLE.match(head) or _JSON.match(head))
+
+
+def read(file: BinaryIO, name: str) -> EventLog:
+    try:
+        snapshot = read_snapshot(_load(file))
+        events = convert(snapshot)
+        if len(events.pools) > limits.MAX_POOLS:
+            raise Refused(f"names over {limits.MAX_POOLS:,} pools")
+        return _as_log(snapshot, events, name)
+    except Refused as refusal:
+        raise MemvizError(
+            f"{name}: {refusal}, so it can't be read as a PyTorch memory snapshot. "
+            "Save one with torch.cuda.memory._dump_snapshot()."
+        ) from None
+    except MemoryError:
+        raise MemvizError(
+            f"{name}: needs more memory than is free. Record with a lower max_entries, or use a larger machine."
+        ) from None
+
+
+def _load(file: BinaryIO) -> PlainPickle:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    is_pickle = _PICKLE.match(file.read(2))
+    file.seek(0)
+    data = PlainPickle()
+    if not is_pickle:
+        data.feed(_json_as_pickle(file, size))
+    with Task("Reading", size) as task:
+        while not data.finished and (chunk := file.read(_CHUNK)):
+            data.feed(chunk)
+            task.update(file.tell())
+    return data
+
+
+def _json_as_pickle(file: BinaryIO, size: int) -> bytes:
+    if size > _MAX_JSON:
+        raise Refused(f"is JSON of over {format_size(_MAX_JSON)}")
+    try:
+        return pickle.dumps(json.load(file))
+    except RecursionError:
+        raise Refused("nests deeper than any snapshot does") from None
+    except ValueError:
+        raise Refused("is damaged or cut-off JSON") from None
+
+
+def _as_log(snapshot: Snapshot, events: Events, name: str) -> EventLog:
+    columns = dict(events.columns)
+    ooms = np.flatnonzero(columns["action"] == Action.OOM)
+    free = columns["address"][ooms].tolist()
+    columns["address"][ooms] = 0
+    times = columns["time_us"]
+    started_us = int(times[0]) if len(times) else 0
+    columns["time_ns"] = (times - started_us) * 1000 if started_us else np.arange(len(times))
+    streams = np.union1d(columns["stream"], np.zeros(1, np.uint64))
+    columns["stream"] = np.searchsorted(streams, columns["stream"])
+    frames = {frame: Frame(*frame) for frame in set().union(*snapshot.stacks)}
+    return EventLog.from_columns(
+        columns,
+        pools=[Pool(**fields) for fields in events.pools] or [Pool(name="large", allocator="torch")],
+        streams=streams.tolist(),
+        stacks=[tuple(map(frames.__getitem__, stack)) for stack in snapshot.stacks],
+        marks={event: Mark(label, kind) for event, (label, kind) in events.phases.items()},
+        readings={event: Reading(device_free=size) for event, size in zip(ooms.tolist(), free, strict=True)},
+        meta=Metadata(
+            library="torch",
+            timed=started_us > 0,
+            started_ns=started_us * 1000 or None,
+            settings=events.settings,
+            notes=_coverage(events) + events.notes,
+        ),
+        name=name,
+    )
+
+
+def _coverage(events: Events) -> list[str]:
+    """What the way in which the snapshot was recorded leaves unknown."""
+    action, initial = events.columns["action"], events.columns["flags"] == Flag.INITIAL
+    if not len(action):
+        return [
+            "A snapshot shows only PyTorch's caching allocator: not backend:cudaMallocAsync, or a plug-in."
+        ]
+    if not ((action == Action.ALLOC) & ~initial).any():
+        return [f"The snapshot has no history, so it shows one moment. To see more, {_HOW_TO_RECORD}."]
+    if not events.columns["stack"].any():
+        return ['The snapshot has no stacks. To get lines, record its history with context="all".']
+    return []
