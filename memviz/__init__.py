@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from memviz.planning import register_planner
+    from memviz.planning import plan_buffers, register_planner
     from memviz.replay import register_allocator
     from memviz.trace import Trace, load
     from memviz_collectors.errors import MemvizError
@@ -21,6 +21,7 @@ __all__ = [
     "load",
     "mark",
     "phase",
+    "plan_buffers",
     "record",
     "register_allocator",
     "register_planner",
@@ -31,7 +32,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "memviz.planning": ("register_planner",),
+    "memviz.planning": ("plan_buffers", "register_planner"),
     "memviz.replay": ("register_allocator",),
     "memviz.trace": ("Trace", "load"),
     "memviz_collectors.errors": ("MemvizError",),

@@ -1,0 +1,122 @@
+"""Everything that follows from an event log by definition. Judgement belongs to `findings`."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis.devices import Device
+from memviz.analysis.figures import Timeline
+from memviz.analysis.layout import Layout
+from memviz.analysis.notes import describe_limits, describe_problems
+from memviz.analysis.phases import Phase, find_clears, find_phases
+from memviz.analysis.sites import Sites
+from memviz.analysis.spans import Blocks, Segments
+from memviz.analysis.sweep import Sweep
+from memviz.events import Action, EventLog, Flag
+from memviz.progress import Task
+from memviz_collectors.errors import MemvizError
+
+_EVEN_SAMPLES = 2048
+_EVENTS_A_STEP = 500_000  # progress and Ctrl-C are heard between steps
+_LAYOUTS_KEPT = 8
+
+
+class Analysis:
+    """One sweep of a log. Columns with a row for each event or block are only built when asked for."""
+
+    def __init__(self, log: EventLog, *, keep_timeline: bool = False) -> None:
+        self.log = log
+        self.clears, self.clear_ends = find_clears(log)
+        self._numbers = sorted({pool.device for pool in log.pools})
+        self._layouts: dict[tuple[int, int], Layout] = {}
+        cuts = self._events_to_sample()
+        sweep = self._sweep(cuts, per_event=keep_timeline)
+        self._timeline = Timeline(*sweep.timeline) if keep_timeline else None
+        self.partner = sweep.partner
+        self.segments = Segments(log, sweep.segments())
+        self.problems = describe_problems(log, sweep.problems())
+        devices = (
+            Device(number, at, log, sweep, cuts) for at, number in enumerate(self._numbers) if len(log)
+        )
+        self.devices = [device for device in devices if device.held or device.allocations or device.ooms]
+
+    def _events_to_sample(self) -> NDArray[np.int64]:
+        log = self.log
+        even = np.linspace(len(log) - 1, 0, min(len(log), _EVEN_SAMPLES)).round()
+        named = (
+            [*log.marks, *log.readings, 0, self.start],
+            log.where(Action.OOM),
+            self.clears,
+            self.clear_ends,
+        )
+        return np.unique(np.concatenate([even, *named]).astype(np.int64))
+
+    def _sweep(self, cuts: NDArray[np.int64], *, per_event: bool) -> Sweep:
+        sweep = Sweep(self.log, self._numbers, cuts, per_event)
+        with Task("Sweeping the events", len(self.log)) as task:
+            while (done := sweep.advance(_EVENTS_A_STEP)) < len(self.log):
+                task.update(done)
+        return sweep
+
+    @cached_property
+    def start(self) -> int:
+        """The first event after which the state is whole: the end of a warm pool's starting state."""
+        initial = self.log.flags & int(Flag.INITIAL) > 0
+        if not initial.any():
+            return 0
+        recorded = ~initial & (self.log.action != int(Action.MARK))
+        leading = np.flatnonzero(initial[: recorded.argmax() if recorded.any() else None])
+        return int(leading.max(initial=0))
+
+    def device(self, number: int | None = None) -> Device:
+        """The device of that number. By default: the first that ran out, or else the fullest."""
+        if not self.devices:
+            raise MemvizError(
+                f"{self.log.name}: nothing was recorded. Record a run with `memviz run SCRIPT`."
+            )
+        if number is None:
+            return min(self.devices, key=lambda d: (d.ooms[0].event if d.ooms else len(self.log), -d.held))
+        for device in self.devices:
+            if device.number == number:
+                return device
+        numbers = ", ".join(str(device.number) for device in self.devices)
+        raise MemvizError(f"{self.log.name}: device {number} held no memory. Choose from: {numbers}.")
+
+    @cached_property
+    def notes(self) -> list[str]:
+        return [*self.problems, *describe_limits(self.log, self.devices), *self.log.meta.notes]
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks.of(self.log, self.partner)
+
+    @cached_property
+    def sites(self) -> Sites:
+        return Sites(self.log.stacks)
+
+    def site_of(self, events: Any) -> NDArray[np.int32]:
+        """The numbers of the sites of these events, given as any NumPy index."""
+        sites: NDArray[np.int32] = self.sites.of_stack[self.log.stack[events]]
+        return sites
+
+    @cached_property
+    def phases(self) -> list[Phase]:
+        return find_phases(self.log)
+
+    def timeline(self) -> Timeline:
+        if self._timeline is None:
+            self._timeline = Timeline(*self._sweep(np.empty(0, np.int64), per_event=True).timeline)
+        return self._timeline
+
+    def layout(self, event: int, device: int | None = None) -> Layout:
+        if not -len(self.log) <= event < len(self.log):
+            raise MemvizError(f"{self.log.name}: has no event {event}. Choose 0 to {len(self.log) - 1}.")
+        key = int(event) % len(self.log), self.device(device).number
+        layout = self._layouts.get(key) or Layout(self.log, *key, self.blocks, self.segments)
+        self._layouts = dict([*self._layouts.items(), (key, layout)][-_LAYOUTS_KEPT:])
+        return layout
+
+    def summary(self) -> list[dict[str, Any]]:
+        return [device.to_json() for device in self.devices]

@@ -1,0 +1,164 @@
+"""What happened on one device."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis.figures import GROWTH_CAUSES, Figures, total
+from memviz.analysis.ooms import Oom
+from memviz.analysis.sweep import Sweep
+from memviz.events import Action, EventLog, Reading
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The reserves that grew a device's pools, in order. Those of a starting state are not growth."""
+
+    event: NDArray[np.int32]
+    user: NDArray[np.int32]  # the alloc that first used the new memory, or the reserve itself if none did
+    size: NDArray[np.uint64]
+    cause: NDArray[np.int32]  # a position in GROWTH_CAUSES
+
+    def __len__(self) -> int:
+        return len(self.event)
+
+    def __getitem__(self, rows: Any) -> "Growth":
+        return Growth(self.event[rows], self.user[rows], self.size[rows], self.cause[rows])
+
+    def because(self, cause: str) -> "Growth":
+        return self[self.cause == GROWTH_CAUSES.index(cause)]
+
+    def by_cause(self) -> dict[str, int]:
+        return {cause: total(self.because(cause).size) for cause in GROWTH_CAUSES}
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Figures kept at chosen events, with the extremes since the chosen event before."""
+
+    event: NDArray[np.int64]
+    values: NDArray[np.uint64] = field(repr=False)
+
+    @property
+    def low_requested(self) -> NDArray[np.uint64]:
+        return self.values[:, 5]
+
+    @property
+    def high_requested(self) -> NDArray[np.uint64]:
+        return self.values[:, 6]
+
+    @property
+    def high_reserved(self) -> NDArray[np.uint64]:
+        return self.values[:, 7]
+
+
+class Device:
+    def __init__(
+        self, number: int, position: int, log: EventLog, sweep: Sweep, cuts: NDArray[np.int64]
+    ) -> None:
+        self.number, self._log = number, log
+        self.allocations = sweep.allocations(position)
+        self.samples = Samples(cuts, sweep.samples[position])
+        rows = sweep.growth()
+        rows = rows[log.device_of(rows["event"]) == number]
+        user = np.where(rows["user"] < 0, rows["event"], rows["user"])
+        self.growth = Growth(rows["event"], user, log.size[rows["event"]], rows["cause"])
+        self.has_segments = bool((log.device_of(sweep.segments()["reserve"]) == number).any()) or (
+            not self.allocations and all(pool.has_segments for pool in log.pools if pool.device == number)
+        )
+        peaks = [self._figures(event, values) for event, values in sweep.peaks(position)]
+        self.at_pressure, self.at_allocated_peak, self.at_reserved_peak, self.at_stranded_peak = peaks
+        self.final = self.at(len(log) - 1)
+
+    def _figures(self, event: int, values: list[int]) -> Figures:
+        return Figures(event, *values[: 5 if self.has_segments else 2])
+
+    def at(self, event: int) -> Figures:
+        """The figures at a sampled event: a mark, an oom, a reading, either end of a clear, the last."""
+        row = int(np.searchsorted(self.samples.event, event))
+        if row == len(self.samples.event) or self.samples.event[row] != event:
+            raise KeyError(event)
+        return self._figures(event, self.samples.values[row].tolist())
+
+    @property
+    def pressure(self) -> int:
+        return self.at_pressure.requested
+
+    @property
+    def peak_reserved(self) -> int | None:
+        return self.at_reserved_peak.reserved
+
+    @property
+    def held(self) -> int:
+        """The most that the device is known to have held: reserved, or without segments, allocated."""
+        return self.peak_reserved or self.at_allocated_peak.allocated
+
+    @property
+    def efficiency(self) -> float | None:
+        return self.pressure / self.peak_reserved if self.peak_reserved else None
+
+    @property
+    def moments(self) -> dict[str, Figures]:
+        """The named moments at which a split is worth showing."""
+        moments = {"pressure peak": self.at_pressure}
+        if self.has_segments:
+            moments["reserved peak"] = self.at_reserved_peak
+        if self.at_stranded_peak.stranded:
+            moments["stranded peak"] = self.at_stranded_peak
+        return {**moments, "end": self.final}
+
+    @cached_property
+    def readings(self) -> dict[int, Reading]:
+        log = self._log
+        return {
+            at: value for at, value in log.readings.items() if log.pools[log.pool[at]].device == self.number
+        }
+
+    @cached_property
+    def capacity(self) -> int | None:
+        return max((reading.device_total or 0 for reading in self.readings.values()), default=0) or None
+
+    @cached_property
+    def limit(self) -> int | None:
+        """The last limit that one of the device's pools reported."""
+        latest = {self._log.pool[event]: reading.limit for event, reading in self.readings.items()}
+        return max((limit or 0 for limit in latest.values()), default=0) or None
+
+    @cached_property
+    def ooms(self) -> list[Oom]:
+        log, events = self._log, self._log.where(Action.OOM)
+        failed = set(events[log.device_of(events) == self.number].tolist())
+        limits: dict[int, int | None] = {}
+        ooms = []
+        for event in sorted(failed | self.readings.keys()) if failed else ():
+            pool, reading = int(log.pool[event]), self.readings.get(event)
+            if reading is not None:
+                limits[pool] = reading.limit or None
+            if event in failed:
+                free = None if reading is None else reading.device_free
+                size = int(log.size[event])
+                ooms.append(Oom(size, log.pools[pool], self.at(event), limits.get(pool), free, self.capacity))
+        return ooms
+
+    def to_json(self) -> dict[str, Any]:
+        known = self.has_segments
+        return {
+            "device": self.number,
+            "peak": {
+                "requested": self.pressure,
+                "allocated": self.at_allocated_peak.allocated,
+                "reserved": self.peak_reserved,
+                "stranded": self.at_stranded_peak.stranded,
+            },
+            "final": self.final.to_json(),
+            "efficiency": self.efficiency,
+            "allocations": self.allocations,
+            "device_allocations": len(self.growth) if known else None,
+            "growth": self.growth.by_cause() if known else dict.fromkeys(GROWTH_CAUSES),
+            "ooms": [oom.to_json() for oom in self.ooms],
+            "capacity": self.capacity,
+            "limit": self.limit,
+        }

@@ -1,0 +1,60 @@
+"""What a reader of the figures must know about the trace they come from."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from memviz.analysis.devices import Device
+from memviz.events import EventLog
+from memviz.text import counted
+from memviz_collectors.sizes import format_size
+
+_LEFT_OUT = "left out, so the figures may be too {}"
+_OUTSIDE = "outside every known segment", "counted as their own segments, so reserved may be too low"
+PROBLEMS = (
+    ("free", "of no live block", _LEFT_OUT.format("low")),
+    ("alloc", "overlapping a live block or the end of a segment", _LEFT_OUT.format("low or too high")),
+    ("reserve", "overlapping memory that the pool already holds", _LEFT_OUT.format("low")),
+    ("release", "of memory that is in use or not reserved", _LEFT_OUT.format("high")),
+    ("event", "that would pass 2⁶⁴ bytes", _LEFT_OUT.format("low")),
+    ("alloc", *_OUTSIDE),
+    ("alloc", "with `requested` above `size`", "counted at their size"),
+)
+
+
+def describe_problems(log: EventLog, found: Sequence[tuple[int, int]]) -> list[str]:
+    """A sentence for each kind of unsound event that the sweep met."""
+    warm = any(pool.untracked for pool in log.pools)  # there, blocks in unseen segments are expected
+    return [
+        f"The trace is inconsistent: {counted(count, noun)} {what} (first at {log.locate(first)}); {result}."
+        for (noun, what, result), (count, first) in zip(PROBLEMS, found, strict=True)
+        if count and not (warm and (what, result) == _OUTSIDE)
+    ]
+
+
+def describe_limits(log: EventLog, devices: Sequence[Device]) -> Iterator[str]:
+    if not devices:
+        yield (
+            "Nothing was recorded: the trace has no allocations. Record a program with `memviz run SCRIPT`, "
+            "or in PyTorch call torch.cuda.memory._record_memory_history() before the work starts."
+        )
+    if log.meta.virtual:
+        yield "Recorded on a virtual GPU: the allocator is real, but no kernel ran."
+    if not log.meta.finished:
+        yield "The recording was not closed: its program is still running, or was killed."
+    for device in devices:
+        where = f"on device {device.number}" if len(devices) > 1 else "in this trace"
+        pools = {index: pool for index, pool in enumerate(log.pools) if pool.device == device.number}
+        blind = [index for index, pool in pools.items() if not pool.has_segments]
+        if not device.has_segments:
+            yield f"No segments can be seen {where}, so reserved, cached and stranded memory are unknown."
+        elif blind and np.isin(log.pool, blind).any():
+            yield (
+                f"An allocator {where} shows no segments. Its blocks count as reserved while they live; "
+                "what it caches is unknown."
+            )
+        if untracked := sum(pool.untracked for pool in pools.values()):
+            yield (
+                f"{format_size(untracked)} that the pool held before recording began is untracked {where}. "
+                "Only blocks placed in it since are counted. Start recording earlier to see it all."
+            )

@@ -1,0 +1,61 @@
+"""Why a request failed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from memviz.analysis.figures import Figures
+from memviz.events import Pool
+
+_MIB = 2**20
+
+
+@dataclass(frozen=True)
+class Oom:
+    size: int
+    pool: Pool
+    figures: Figures
+    limit: int | None
+    device_free: int | None
+    capacity: int | None
+
+    @property
+    def event(self) -> int:
+        return self.figures.event
+
+    @property
+    def need(self) -> int:
+        return self.figures.allocated + self.size
+
+    @property
+    def held(self) -> int:
+        """What the pools are known to hold."""
+        return self.figures.reserved or self.figures.allocated
+
+    @property
+    def segment_size(self) -> int:
+        """What the pool would have had to take from the device."""
+        step = self.pool.page_size or 1
+        if self.pool.allocator == "torch" and step == 1:
+            step = 20 * _MIB if _MIB < self.size < 10 * _MIB else 2 * _MIB
+        return -(-self.size // step) * step
+
+    @property
+    def cause(self) -> str:
+        if self.limit is None and self.device_free is None:
+            return "unknown"
+        if self.capacity is not None and self.need > self.capacity:
+            return "capacity"
+        if self.need > self.limit if self.limit is not None else (self.device_free or 0) >= self.segment_size:
+            return "limit"
+        if self._would_fit_unfragmented():
+            return "fragmentation"
+        return "capacity" if self.capacity is None else "outside_pool"
+
+    def _would_fit_unfragmented(self) -> bool:
+        if self.device_free is not None:
+            return self.need <= self.held + self.device_free
+        # Only the limit is known. The need is within it, so if the limit refused, holes are to blame.
+        return self.need <= self.held or self.held + self.segment_size > (self.limit or 0)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"size": self.size, "cause": self.cause, "event": self.event}

@@ -1,0 +1,370 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+"""The one pass over an event log that every figure comes from. See sweep.pyi for what it gives."""
+
+cimport cython
+from cython.operator cimport dereference as deref
+from cython.operator cimport predecrement, preincrement
+from libc.stdint cimport UINT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+from libcpp.map cimport map
+from libcpp.utility cimport pair
+from libcpp.vector cimport vector
+
+from memviz_collectors.vocabulary cimport ALLOC, FREE, INITIAL, RELEASE, RESERVE
+
+import numpy as np
+
+cdef enum:
+    NONE = -1
+
+include "containers.pxi"
+include "pieces.pxi"
+
+cdef enum:  # in the order of GROWTH_CAUSES
+    POLICY, OTHER_STREAM, STALE_CACHE, FRAGMENTATION, DEMAND
+
+cdef enum:  # in the order of PROBLEMS
+    STRAY_FREE, OVERLAPPING_BLOCK, OVERLAPPING_SEGMENT, STRAY_RELEASE, OVERFLOW, OUTSIDE, OVERSTATED
+    PROBLEM_COUNT
+
+cdef enum:  # the figures whose peaks are kept
+    REQUESTED, ALLOCATED, RESERVED, STRANDED, PEAK_COUNT
+
+cdef struct Segment:
+    uint64_t address, size
+    int32_t born, died, reserve, padding
+
+cdef struct Extent:  # a mapped range, or a block that is outside every segment
+    uint64_t end
+    int32_t row  # in `segments`, or NONE
+
+cdef struct Growth:
+    int32_t event, user, cause
+
+cdef struct Unused:  # new memory that no block has used yet, and its pool as it was before
+    uint64_t end, largest_on_stream, largest, cached, free
+    size_t row
+
+cdef struct Peak:
+    uint64_t value
+    int64_t event
+    uint64_t figures[5]
+
+cdef struct DeviceState:
+    Peak peaks[<int>PEAK_COUNT]
+    uint64_t low_requested, high_requested, high_reserved
+    int64_t allocations, last_reserve
+
+SEGMENT = np.dtype([("address", "u8"), ("size", "u8"), ("born", "i4"), ("died", "i4"), ("reserve", "i4")], True)
+GROWTH = np.dtype([("event", "i4"), ("user", "i4"), ("cause", "i4")])
+
+
+cdef inline int32_t growth_cause(Unused* before, uint64_t size) noexcept:
+    if before.largest_on_stream >= size:
+        return POLICY
+    if before.largest >= size:
+        return OTHER_STREAM
+    if before.cached >= size:
+        return STALE_CACHE
+    return FRAGMENTATION if before.free >= size else DEMAND
+
+
+cdef object as_array(const void* rows, size_t count, dtype):
+    cdef uint8_t[::1] raw = np.empty(count * dtype.itemsize, np.uint8)
+    if count:
+        memcpy(&raw[0], rows, raw.shape[0])
+    return raw.base.view(dtype)
+
+
+@cython.final
+cdef class Sweep:
+    cdef const uint8_t[::1] action, flags
+    cdef const uint16_t[::1] pool
+    cdef const uint32_t[::1] stream
+    cdef const uint64_t[::1] address, size, requested
+    cdef const int64_t[::1] cuts
+    cdef int32_t[::1] partners
+    cdef uint64_t[:, :, ::1] at_cuts
+    cdef uint64_t[:, ::1] at_events
+    cdef readonly object partner, samples, timeline
+    cdef bint addressed, per_event
+    cdef Py_ssize_t done, cuts_done, count
+    cdef Pieces pieces
+    cdef vector[DeviceState] devices
+    cdef map[Place, Extent] extents
+    cdef map[Place, Unused] unused
+    cdef map[Place, vector[int32_t]] empty_blocks
+    cdef vector[Segment] segment_rows
+    cdef vector[Growth] growth_rows
+    cdef int64_t problem_counts[<int>PROBLEM_COUNT]
+    cdef int64_t problem_firsts[<int>PROBLEM_COUNT]
+
+    def __init__(self, log, devices, cuts, per_event):
+        self.action, self.flags, self.pool, self.stream = log.action, log.flags, log.pool, log.stream
+        self.address, self.size, self.requested = log.address, log.size, log.requested
+        self.count, self.addressed, self.cuts, self.per_event = len(log), log.meta.addressed, cuts, per_event
+        self.partners = self.partner = np.zeros(self.count, np.int32)
+        self.at_cuts = self.samples = np.zeros((len(devices), len(cuts), 8), np.uint64)
+        self.at_events = self.timeline = np.zeros((5, self.count if per_event else 0), np.uint64)
+        self.pieces = Pieces()
+        self.pieces.devices.resize(len(devices))
+        self.devices.resize(len(devices))
+        positions = {device: position for position, device in enumerate(devices)}
+        for pool in log.pools:
+            self.pieces.pools.push_back(PoolState(positions[pool.device], pool.has_segments, pool.page_size, 0, 0))
+
+    def advance(self, Py_ssize_t events):
+        cdef Py_ssize_t event, stop = min(self.done + events, self.count)
+        cdef int32_t pool, device
+        for event in range(self.done, stop):
+            pool = self.pool[event]
+            device = self.pieces.pools[pool].device
+            if self.action[event] == ALLOC:
+                self.alloc(event, pool, &self.pieces.devices[device])
+                self.devices[device].allocations += self.partners[event] != NONE
+            elif self.action[event] == FREE:
+                self.free(event, pool, &self.pieces.devices[device])
+            elif self.action[event] == RESERVE:
+                self.reserve(event, pool, &self.pieces.devices[device])
+            elif self.action[event] == RELEASE:
+                self.release(event, pool, &self.pieces.devices[device])
+            self.observe(event, device)
+        self.done = stop
+        return stop
+
+    cdef int note(self, int32_t event, int problem) noexcept:
+        if not self.problem_counts[problem]:
+            self.problem_firsts[problem] = event
+        self.problem_counts[problem] += 1
+        return 0
+
+    cdef int skip(self, int32_t event, int problem) noexcept:
+        self.partners[event] = NONE
+        return self.note(event, problem)
+
+    cdef bint is_taken(self, int32_t pool, uint64_t address, uint64_t size) noexcept:
+        cdef map[Place, Extent].iterator found = self.extents.lower_bound(Place(pool, address + size))
+        if found == self.extents.begin():
+            return False
+        return deref(predecrement(found)).first.first == pool and deref(found).second.end > address
+
+    cdef int add_extent(
+        self, int32_t event, int32_t reserve, int32_t pool, uint64_t address, uint64_t size
+    ) except -1:
+        cdef int32_t row = NONE
+        if self.pieces.pools[pool].has_segments:
+            row = self.segment_rows.size()
+            self.segment_rows.push_back(Segment(address, size, event, self.count, reserve, 0))
+        self.extents[Place(pool, address)] = Extent(address + size, row)
+        return 0
+
+    cdef int cut_extents(self, int32_t event, int32_t pool, uint64_t address, uint64_t end) except -1:
+        """Ends every extent in a range that is wholly mapped. What sticks out goes on as a new one."""
+        cdef map[Place, Extent].iterator found
+        cdef uint64_t start, cursor = address
+        cdef Extent extent
+        while cursor < end:
+            found = self.extents.upper_bound(Place(pool, cursor))
+            start, extent = deref(predecrement(found)).first.second, deref(found).second
+            self.extents.erase(found)
+            if extent.row != NONE:
+                self.segment_rows[extent.row].died = event
+                if start < address:
+                    self.add_extent(event, self.segment_rows[extent.row].reserve, pool, start, address - start)
+                if extent.end > end:
+                    self.add_extent(event, self.segment_rows[extent.row].reserve, pool, end, extent.end - end)
+            cursor = extent.end
+        return 0
+
+    cdef int use_new_memory(self, int32_t user, int32_t pool, uint64_t address, uint64_t size) except -1:
+        """Settles the cause of each reserve in a range, now that a block uses it or it is gone."""
+        cdef map[Place, Unused].iterator found = self.unused.lower_bound(Place(pool, address))
+        cdef Unused* before
+        if found != self.unused.begin():
+            if deref(predecrement(found)).first.first != pool or deref(found).second.end <= address:
+                preincrement(found)
+        while found != self.unused.end() and deref(found).first < Place(pool, address + size):
+            before = &deref(found).second
+            if user != NONE:
+                self.growth_rows[before.row].user = user
+                self.growth_rows[before.row].cause = growth_cause(before, size)
+            found = self.unused.erase(found)
+        return 0
+
+    cdef int reserve(self, int32_t event, int32_t pool, Figures* figures) except -1:
+        cdef uint64_t address = self.address[event], size = self.size[event]
+        cdef PoolState* state = &self.pieces.pools[pool]
+        if size > UINT64_MAX - max(address, figures.reserved):
+            return self.skip(event, OVERFLOW)
+        if not (self.addressed and state.has_segments) or size and self.is_taken(pool, address, size):
+            return self.skip(event, OVERLAPPING_SEGMENT)
+        cdef int32_t lane = self.pieces.lane(pool, self.stream[event])
+        cdef Unused before = Unused(
+            address + size,
+            self.pieces.lanes[lane].largest,
+            self.pieces.lanes_of_pool.top(pool),
+            state.cached,
+            state.free,
+            self.growth_rows.size(),
+        )
+        if not self.flags[event] & INITIAL:
+            self.growth_rows.push_back(Growth(event, NONE, growth_cause(&before, size)))
+            if size:
+                self.unused[Place(pool, address)] = before
+        if size:
+            self.add_extent(event, event, pool, address, size)
+            self.pieces.add_segment(pool, lane, address, size)
+            figures.reserved += size
+        return 0
+
+    cdef int release(self, int32_t event, int32_t pool, Figures* figures) except -1:
+        cdef uint64_t address = self.address[event], size = self.size[event]
+        if not size:
+            return 0
+        cdef int32_t index = self.pieces.by_start.get(pool, address)
+        if index == NONE:
+            index = self.pieces.covering(pool, address)
+        if not self.pieces.has_room(index, address, size):
+            return self.skip(event, STRAY_RELEASE)
+        self.pieces.carve(pool, index, address, size, True)
+        self.cut_extents(event, pool, address, address + size)
+        self.use_new_memory(NONE, pool, address, size)
+        figures.reserved -= size
+        return 0
+
+    cdef inline int alloc(self, int32_t event, int32_t pool, Figures* figures) except -1:
+        cdef uint64_t address = self.address[event], size = self.size[event]
+        self.partners[event] = self.count
+        if not size:  # takes no room, and may share its address with any other block
+            self.empty_blocks[Place(pool, address)].push_back(event)
+            return 0
+        cdef int32_t index = self.pieces.by_start.get(pool, address)
+        if index == NONE:
+            if size > UINT64_MAX - (address if self.addressed else 0):
+                return self.skip(event, OVERFLOW)
+            if not self.addressed or not self.is_taken(pool, address, size):
+                return self.alloc_outside(event, pool, figures)
+            index = self.pieces.covering(pool, address)
+        if not self.pieces.has_room(index, address, size):
+            return self.skip(event, OVERLAPPING_BLOCK)
+        if not self.unused.empty():
+            self.use_new_memory(event, pool, address, size)
+        return self.occupy(event, self.pieces.carve(pool, index, address, size, False), figures)
+
+    cdef int alloc_outside(self, int32_t event, int32_t pool, Figures* figures) except -1:
+        """A block in no known segment counts as a segment of its own, for as long as it lives."""
+        cdef uint64_t address = self.address[event], size = self.size[event]
+        if size > UINT64_MAX - figures.reserved:
+            return self.skip(event, OVERFLOW)
+        if self.addressed:
+            self.add_extent(event, event, pool, address, size)
+        if self.pieces.pools[pool].has_segments:
+            self.note(event, OUTSIDE)
+        figures.reserved += size
+        return self.occupy(event, self.pieces.add(pool, Piece(address, size, 0, 0, NONE, NONE, NONE, NONE)), figures)
+
+    cdef inline int occupy(self, int32_t event, int32_t index, Figures* figures) noexcept:
+        cdef Piece* block = &self.pieces.all[index]
+        if self.requested[event] > block.size:
+            self.note(event, OVERSTATED)
+        block.born, block.requested = event, min(self.requested[event], block.size)
+        figures.requested += block.requested
+        figures.allocated += block.size
+        return 0
+
+    cdef inline int free(self, int32_t event, int32_t pool, Figures* figures) except -1:
+        cdef int32_t index = self.pieces.by_start.get(pool, self.address[event])
+        cdef bint found = index != NONE and self.pieces.all[index].born != NONE
+        if not (found and self.size[event]) and self.free_empty(event, pool):
+            return 0
+        if not found:
+            return self.skip(event, STRAY_FREE)
+        cdef Piece block = self.pieces.all[index]
+        self.partners[event], self.partners[block.born] = block.born, event
+        figures.requested -= block.requested
+        figures.allocated -= block.size
+        if block.lane != NONE:
+            return self.pieces.join(pool, block.previous, index, block.next)
+        if self.addressed:
+            self.cut_extents(event, pool, block.start, block.start + block.size)
+        figures.reserved -= block.size
+        return self.pieces.drop(pool, index)
+
+    cdef bint free_empty(self, int32_t event, int32_t pool) noexcept:
+        cdef map[Place, vector[int32_t]].iterator found = self.empty_blocks.find(Place(pool, self.address[event]))
+        if found == self.empty_blocks.end():
+            return False
+        cdef int32_t born = deref(found).second.back()
+        self.partners[event], self.partners[born] = born, event
+        deref(found).second.pop_back()
+        if deref(found).second.empty():
+            self.empty_blocks.erase(found)
+        return True
+
+    cdef inline void copy_figures(self, int32_t device, uint64_t* out, size_t step) noexcept:
+        cdef Figures* now = &self.pieces.devices[device]
+        out[0], out[step], out[2 * step], out[3 * step] = now.requested, now.allocated, now.reserved, now.cached
+        out[4 * step] = self.pieces.pools_of_device.top(device)
+
+    cdef inline void raise_peak(self, int32_t event, int32_t device, int which, uint64_t value, bint tie) noexcept:
+        cdef Peak* peak = &self.devices[device].peaks[which]
+        if value > peak.value or tie and value == peak.value:
+            peak.value, peak.event = value, event
+            self.copy_figures(device, peak.figures, 1)
+
+    cdef inline void observe(self, int32_t event, int32_t device) noexcept:
+        cdef Figures* now = &self.pieces.devices[device]
+        cdef DeviceState* state = &self.devices[device]
+        # Half a starting state never existed, so it sets no peak.
+        if not (
+            self.flags[event] & INITIAL
+            and event + 1 < self.count
+            and self.flags[event + 1] & INITIAL
+            and self.pieces.pools[self.pool[event + 1]].device == device
+        ):
+            self.raise_peak(event, device, REQUESTED, now.requested, False)
+            self.raise_peak(event, device, ALLOCATED, now.allocated, False)
+            self.raise_peak(event, device, STRANDED, now.reserved - now.allocated - now.cached, False)
+            # The reserved peak is shown once the block that caused it is in place.
+            self.raise_peak(
+                event,
+                device,
+                RESERVED,
+                now.reserved,
+                self.action[event] == ALLOC and state.peaks[<int>RESERVED].event == state.last_reserve,
+            )
+        if self.action[event] == RESERVE:
+            state.last_reserve = event
+        state.low_requested = min(state.low_requested, now.requested)
+        state.high_requested = max(state.high_requested, now.requested)
+        state.high_reserved = max(state.high_reserved, now.reserved)
+        if self.per_event:
+            self.copy_figures(device, &self.at_events[0, event], self.count)
+        if self.cuts_done < self.cuts.shape[0] and self.cuts[self.cuts_done] == event:
+            self.sample()
+
+    cdef void sample(self) noexcept:
+        cdef size_t device
+        cdef uint64_t* out
+        cdef DeviceState* state
+        for device in range(self.devices.size()):
+            out, state = &self.at_cuts[device, self.cuts_done, 0], &self.devices[device]
+            self.copy_figures(device, out, 1)
+            out[5], out[6], out[7] = state.low_requested, state.high_requested, state.high_reserved
+            state.low_requested, state.high_requested, state.high_reserved = out[0], out[0], out[2]
+        self.cuts_done += 1
+
+    def peaks(self, size_t device):
+        return [(peak.event, peak.figures) for peak in self.devices[device].peaks]
+
+    def allocations(self, size_t device):
+        return self.devices[device].allocations
+
+    def segments(self):
+        return as_array(self.segment_rows.data(), self.segment_rows.size(), SEGMENT)
+
+    def growth(self):
+        return as_array(self.growth_rows.data(), self.growth_rows.size(), GROWTH)
+
+    def problems(self):
+        return list(zip(self.problem_counts, self.problem_firsts))

@@ -1,0 +1,52 @@
+"""Names the causes of wasted memory. Each rule takes `Evidence` and yields `Finding`s."""
+
+from dataclasses import replace
+
+from memviz.analysis import Analysis
+from memviz.findings import (
+    gc_held,
+    growth,
+    large_temporary,
+    leak,
+    library_cache,
+    oom,
+    outside_pool,
+    pinned_segments,
+    rounding,
+)
+from memviz.findings.evidence import Evidence
+from memviz.findings.finding import Finding
+
+_RULES = (
+    oom.oom,
+    pinned_segments.pinned_segments,
+    growth.stale_cache,
+    growth.other_stream,
+    growth.policy,
+    rounding.rounding,
+    leak.leak,
+    gc_held.gc_held,
+    library_cache.library_cache,
+    large_temporary.large_temporary,
+    outside_pool.outside_pool,
+)
+
+
+def _waste_before_use(findings: list[Finding]) -> list[Finding]:
+    """A temporary is memory put to use. Where a like amount is wasted, that is the thing to fix."""
+    wasted = max(
+        (f.bytes for f in findings if f.severity == "warning" and f.kind != "large_temporary"), default=0
+    )
+    return [
+        replace(f, severity="info") if f.kind == "large_temporary" and 2 * wasted >= f.bytes else f
+        for f in findings
+    ]
+
+
+def diagnose(analysis: Analysis) -> list[Finding]:
+    """Every device's findings, ranked by severity, then bytes."""
+    findings = []
+    for device in analysis.devices:
+        evidence = Evidence(analysis, device)
+        findings += _waste_before_use([finding for rule in _RULES for finding in rule(evidence)])
+    return sorted(findings, key=lambda finding: finding.rank)

@@ -1,0 +1,126 @@
+"""What every rule is given: one device of an analysis, the thresholds, and ways to name a line."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis import Analysis
+from memviz.analysis.devices import Device
+from memviz.analysis.figures import totals_by
+from memviz.analysis.layout import Layout
+from memviz.analysis.spans import Blocks
+from memviz.events import Action, EventLog, Flag
+from memviz.findings.finding import Finding, Row, Severity
+from memviz.text import counted
+from memviz_collectors.sizes import format_size
+
+# Shares of the most that the device held. docs/findings.md lists these and each rule's own.
+WORTH_A_WARNING = 0.25
+WORTH_A_MENTION = 0.05
+
+_MIB = 2**20
+_ROWS = 5
+
+
+class Share(NamedTuple):
+    """One site's part in some bytes."""
+
+    site: int
+    bytes: int
+    events: NDArray[Any]  # its allocations, the largest part first
+
+
+@dataclass
+class Evidence:
+    analysis: Analysis
+    device: Device
+
+    @property
+    def log(self) -> EventLog:
+        return self.analysis.log
+
+    @property
+    def span(self) -> int:
+        """The length of the run in events. Lifetimes are judged in events, as kernels distort times."""
+        return len(self.log) - self.analysis.start
+
+    @cached_property
+    def floor(self) -> int:
+        """Fewer bytes than this are never a warning: PyTorch takes 20 MiB for the least large block."""
+        return 64 * _MIB if self.log.meta.library == "torch" else _MIB
+
+    @cached_property
+    def last_alloc(self) -> int:
+        """The last moment before the program began to tear down."""
+        allocs = self.log.action[::-1] == int(Action.ALLOC)
+        return len(self.log) - 1 - int(allocs.argmax())
+
+    def grade(self, size: int, *, warn_at: float = WORTH_A_WARNING) -> Severity | None:
+        """How much these bytes matter on this device; None if they aren't worth reading about."""
+        if size >= max(self.floor, warn_at * self.device.held):
+            return "warning"
+        return "info" if size >= max(self.floor / 16, WORTH_A_MENTION * self.device.held) else None
+
+    def layout(self, event: int) -> Layout:
+        return self.analysis.layout(event, self.device.number)
+
+    def freed_by_gc(self, blocks: Blocks) -> NDArray[np.bool_]:
+        flags = self.log.flags[np.minimum(blocks.died, len(self.log) - 1)]
+        return blocks.freed & (flags & int(Flag.GC) > 0)
+
+    def in_terms(self, fixes: Mapping[str | None, str]) -> str:
+        """The fix for this trace's library, or the general one, under None."""
+        return fixes.get(self.log.meta.library, fixes[None])
+
+    def shares(self, events: NDArray[Any], sizes: NDArray[Any]) -> list[Share]:
+        """The few sites that have most of these bytes, the largest first."""
+        sites = self.analysis.site_of(events)
+        sums = totals_by(sites, sizes, len(self.analysis.sites))
+        shares = []
+        for site in np.argsort(sums)[::-1][:_ROWS].tolist():
+            if sums[site]:
+                mine = np.flatnonzero(sites == site)
+                shares.append(
+                    Share(site, int(sums[site]), events[mine[np.argsort(~sizes[mine], kind="stable")]])
+                )
+        return shares
+
+    def name(self, site: int) -> str:
+        return self.analysis.sites.short_names[site]
+
+    def made_at(self, site: int) -> str:
+        """Follows a noun: "3 blocks" + " made at app.py:12"."""
+        if site:
+            return f" made at {self.name(site)}"
+        return " with no Python stack" if len(self.analysis.sites) > 1 else ""
+
+    def describe(self, share: Share) -> str:
+        """'a block of 12 B made at app.py:6', '7 blocks of 1 MiB to 3 MiB made at app.py:9'."""
+        count = "a block" if len(share.events) == 1 else counted(len(share.events), "block")
+        return f"{count} of {size_range(self.log.requested[share.events])}{self.made_at(share.site)}"
+
+    def rows(self, shares: list[Share], noun: str = "block") -> list[Row]:
+        return [Row(self.name(share.site), share.bytes, counted(len(share.events), noun)) for share in shares]
+
+    def finding(self, *, culprit: int | None, **fields: Any) -> Finding:
+        """A finding whose site, source and stack are those of the event `culprit`."""
+        if culprit is not None:
+            site, sites = int(self.analysis.site_of(culprit)), self.analysis.sites
+            frame = sites.frames[site]
+            source = frame.text.strip() if frame else ""
+            fields.update(site=sites.names[site], source=source or None)
+            fields.update(stack=self.log.stacks[self.log.stack[culprit]])
+        return Finding(device=self.device.number, **fields)
+
+
+def size_range(sizes: NDArray[Any]) -> str:
+    least, most = format_size(int(sizes.min())), format_size(int(sizes.max()))
+    return least if least == most else f"{least} to {most}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,83 @@
+"""What a rule concludes."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.events import Stack
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES = ("error", "warning", "info")
+KINDS = (
+    "oom",
+    "pinned_segments",
+    "stale_cache",
+    "other_stream",
+    "policy",
+    "rounding",
+    "leak",
+    "gc_held",
+    "library_cache",
+    "large_temporary",
+    "outside_pool",
+)
+
+
+class Row(NamedTuple):
+    """One line of a finding's evidence."""
+
+    label: str
+    bytes: int | None
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A cause of wasted memory. All of its text is plain, and may quote the trace."""
+
+    kind: str
+    severity: Severity
+    bytes: int  # held at `event`
+    title: str
+    detail: str
+    fix: str
+    device: int
+    event: int  # the moment that shows it best
+    site: str | None = None
+    source: str | None = None  # the text of the site's line
+    stack: Stack = field(default=(), repr=False)
+    evidence: dict[str, list[Row]] = field(default_factory=dict, repr=False)  # small tables, by heading
+    saving: str | None = None  # what a replayed change would save
+    blocks: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp), repr=False, compare=False)
+
+    @property
+    def message(self) -> str:
+        return f"{self.title} {self.detail}"
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return SEVERITIES.index(self.severity), -self.bytes
+
+    def to_json(self) -> dict[str, Any]:
+        plain = (
+            "kind",
+            "severity",
+            "bytes",
+            "site",
+            "message",
+            "title",
+            "fix",
+            "saving",
+            "source",
+            "device",
+            "event",
+        )
+        return {
+            **{name: getattr(self, name) for name in plain},
+            "stack": [
+                {"file": frame.file, "line": frame.line, "function": frame.function} for frame in self.stack
+            ],
+            "evidence": {heading: [row._asdict() for row in rows] for heading, rows in self.evidence.items()},
+        }

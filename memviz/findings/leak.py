@@ -1,0 +1,185 @@
+"""leak: blocks of one origin survive iteration after iteration, and the live bytes rise with them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis.figures import total, totals_by
+from memviz.analysis.sites import is_users
+from memviz.analysis.spans import Blocks
+from memviz.events import Action, Flag
+from memviz.findings.evidence import Evidence, sentence
+from memviz.findings.finding import Finding
+from memviz.findings.iterations import inferred_iterations, marked_iterations
+from memviz.findings.library_cache import cache_of
+from memviz.text import counted, format_duration
+from memviz_collectors.sizes import format_size
+
+_WORTH_A_WARNING = 0.02  # of the pressure: a slow leak fills the device all the same
+_FEWEST_MARKED, _FEWEST_INFERRED, _FEWEST_WITHOUT_FREES = 4, 8, 32  # iterations
+_ORIGINS = 256  # the largest are tried
+_LOOK_AT = 100_000  # events, where a sample tells as much as all of them
+
+# One call of these PyTorch functions goes through a model's layers, which look like iterations.
+_ONE_PASS = {"_call_impl", "_apply", "from_pretrained", "load"}
+
+_FIXES = {
+    "cupy": "Find the list, dict or cache that keeps them. A view keeps its whole array: keep a .copy() of the "
+    "slice, or move it to the host with .get(). If a reference cycle holds them, gc.collect() frees them.",
+    "torch": "Find the list, dict or cache that keeps them. A tensor that requires grad keeps its whole graph: "
+    "keep .item(), .detach() or .cpu() of it, and run evaluation under torch.no_grad().",
+    None: "Find what keeps a reference to them, and drop it in each iteration.",
+}
+
+
+@dataclass
+class _Run:
+    """The stretch in which a leak is looked for."""
+
+    evidence: Evidence
+    first: int
+    last: int
+    label: str | None = None
+    marks: NDArray[np.int64] | None = None
+
+    def iterations(self, births: NDArray[np.int32]) -> int:
+        if self.marks is None:
+            return inferred_iterations(births)
+        return len(np.unique(self.marks.searchsorted(births)))
+
+    def allocs(self, first: int, last: int) -> NDArray[np.int32]:
+        blocks = self.evidence.analysis.blocks
+        return blocks.born[blocks.born_by(first) : blocks.born_by(min(last, first + _LOOK_AT))]
+
+
+def _run(evidence: Evidence) -> _Run:
+    first, last, peak = evidence.analysis.start, evidence.last_alloc, evidence.device.at_pressure.event
+    label, marks = marked_iterations(evidence.log) or (None, None)
+    if marks is not None:
+        period = int(marks[-1] - marks[0]) // (len(marks) - 1)
+        first, last = max(first, int(marks[0]) - period), min(last, int(marks[-1]) + period)
+    # What leaked is often dropped at the very end, when the function that ran the loop returns.
+    allocs_after = evidence.analysis.blocks.born_by(last) - evidence.analysis.blocks.born_by(peak)
+    if peak < last and allocs_after <= 0.05 * len(evidence.analysis.blocks):
+        last = peak
+    return _Run(evidence, first, last, label, marks)
+
+
+def _origins(survivors: Blocks) -> Iterator[Blocks]:
+    """Survivors in groups of one stack, in order of birth. Without stacks, equal sizes stand in."""
+    keys = np.where(survivors.stack > 0, survivors.stack, ~survivors.requested)
+    _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    sizes = totals_by(group, survivors.requested, len(counts)) * (counts >= _FEWEST_MARKED)
+    for index in np.argsort(sizes)[::-1][:_ORIGINS]:
+        if sizes[index]:
+            yield survivors[np.flatnonzero(group == index)]
+
+
+def _rises_evenly(blocks: Blocks) -> bool:
+    born = blocks.born.astype(np.int64)
+    quarter = (born - born[0]) * 4 // (born[-1] - born[0] + 1)
+    return bool(np.bincount(quarter, minlength=4).min() >= 0.1 * len(blocks))
+
+
+def _stopped_rising(run: _Run, born: NDArray[np.int32]) -> bool:
+    """Whether a loop went on after the last of these blocks was made, as it does after a model is built."""
+    if run.last - born[-1] <= 2 * np.diff(born).max():
+        return False
+    later = run.allocs(int(born[-1]), run.last)
+    long_leak = len(born) >= _FEWEST_WITHOUT_FREES and run.last - born[-1] <= 0.1 * (born[-1] - born[0])
+    return np.bincount(run.evidence.log.stack[later]).max(initial=0) >= 3 and not long_leak
+
+
+def _is_set_up(run: _Run, blocks: Blocks, iterations: int) -> bool:
+    """Without marks: whether these blocks look like something being built, or one pass through it."""
+    log, first, last = run.evidence.log, int(blocks.born[0]), int(blocks.born[-1])
+    if not run.evidence.analysis.site_of(first) and len(run.evidence.analysis.sites) > 1:
+        return True  # made on a library's own thread, as gradients are
+    if not (log.action[first:last] == int(Action.FREE)).any():
+        return iterations < _FEWEST_WITHOUT_FREES or first == run.evidence.analysis.blocks.born[0]
+    stacks = [log.stacks[stack][::-1] for stack in np.unique(log.stack[run.allocs(first, last)])]
+    for frames in zip(*stacks, strict=False):  # from the outermost frame, as long as all share it
+        if len(set(frames)) > 1:
+            break
+        if frames[0].function in _ONE_PASS and not is_users(frames[0]):
+            return True
+    return False
+
+
+def _leaks(run: _Run, blocks: Blocks) -> bool:
+    born, iterations = blocks.born, run.iterations(blocks.born)
+    if iterations < (_FEWEST_INFERRED if run.marks is None else _FEWEST_MARKED) or not _rises_evenly(blocks):
+        return False
+    cover = (born[-1] - born[0]) / max(run.last - run.first, 1)
+    if cover < 0.5:
+        # A short stretch only counts if this origin has not come and gone before, like activations.
+        earlier = run.allocs(max(run.first, int(born[0]) - _LOOK_AT), int(born[0]) - 1)
+        if cover < 0.25 or (run.evidence.log.stack[earlier] == blocks.stack[0]).sum() > 0.1 * len(born):
+            return False
+    return not _stopped_rising(run, born) and (
+        run.marks is not None or not _is_set_up(run, blocks, iterations)
+    )
+
+
+def _rise(evidence: Evidence, first: int, last: int) -> int:
+    """How far the low-water mark of requested bytes rose from the first to the last quarter."""
+    samples, quarter = evidence.device.samples, (last - first) // 4
+    lows = []
+    for start in (first, last - quarter):
+        row, stop = samples.event.searchsorted([start, start + quarter])
+        lows.append(int(samples.low_requested[row : stop + 1].min()))
+    return lows[1] - lows[0]
+
+
+def _outlook(run: _Run, rate: float, first: int, iterations: int) -> str:
+    device, log = run.evidence.device, run.evidence.log
+    ceilings = [
+        (size, name) for size, name in ((device.limit, "pool's limit"), (device.capacity, "device")) if size
+    ]
+    if device.ooms:
+        return ""
+    if not ceilings:
+        return " The trace doesn't give the device's size, so when it fills is unknown."
+    ceiling, name = min(ceilings)
+    left = int(max(ceiling - device.at_allocated_peak.allocated, 0) / rate)
+    when = counted(left, "more iteration")
+    if log.meta.timed and not log.meta.virtual:
+        when += f" ({format_duration(left * int(log.time_ns[run.last] - log.time_ns[first]) / iterations)})"
+    return f" At this rate it fills the {format_size(ceiling)} {name} in about {when}."
+
+
+def leak(evidence: Evidence) -> Iterator[Finding]:
+    run, log = _run(evidence), evidence.log
+    live = evidence.layout(run.last).blocks
+    live = live[np.argsort(live.born)]
+    own = ~evidence.freed_by_gc(live) & (cache_of(evidence, live) < 0)
+    survivors = live[own & (live.born >= run.first) & (log.flags[live.born] & int(Flag.INITIAL) == 0)]
+    groups = [blocks for blocks in _origins(survivors) if _leaks(run, blocks)]
+    if not groups:
+        return
+    leaked = evidence.analysis.blocks[np.sort(np.concatenate([blocks.ids for blocks in groups]))]
+    size, first = total(leaked.requested), int(leaked.born[0])
+    if size < evidence.floor / 16 or _rise(evidence, first, run.last) < size / 4:
+        return
+    shares, iterations = evidence.shares(leaked.born, leaked.requested), run.iterations(groups[0].born)
+    rate = size / iterations
+    counting = (
+        "iterations, inferred from the rhythm of allocations" if run.label is None else f"'{run.label}' marks"
+    )
+    yield evidence.finding(
+        kind="leak",
+        severity="warning"
+        if size >= max(evidence.floor, _WORTH_A_WARNING * evidence.device.pressure)
+        else "info",
+        bytes=size,
+        title=f"Live memory keeps rising: {format_size(size)} so far, {format_size(rate)} an iteration.",
+        detail=f"{sentence(evidence.describe(shares[0]))} piled up over {iterations:,} {counting}."
+        + _outlook(run, rate, first, iterations),
+        fix=evidence.in_terms(_FIXES),
+        event=run.last,
+        culprit=int(shares[0].events[0]),
+        evidence={"Still live, by site": evidence.rows(shares)},
+        blocks=leaked.ids,
+    )

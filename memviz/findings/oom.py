@@ -1,0 +1,135 @@
+"""oom: why a request failed."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from memviz.analysis.figures import total
+from memviz.analysis.ooms import Oom
+from memviz.findings.evidence import Evidence
+from memviz.findings.finding import Finding, Row
+from memviz.findings.obstacles import fewest_obstacles
+from memviz.text import counted
+from memviz_collectors.sizes import format_size
+
+_MOST_FINDINGS = 3  # a retry loop can fail thousands of times
+
+_TITLES = {
+    "capacity": "the program needs more than there is",
+    "limit": "the pool's own limit refused it",
+    "fragmentation": "there was enough free memory, but in pieces",
+    "outside_pool": "others hold the memory that it lacked",
+    "unknown": "the trace doesn't say how much there was",
+}
+_FIXES: Mapping[str, Mapping[str | None, str]] = {
+    "capacity": {
+        "torch": "No allocator setting can help. Use a smaller batch, lower precision or "
+        "torch.utils.checkpoint, or free some of what is live.",
+        None: "No pool setting can help. Work in smaller pieces, use a smaller type, or free some of what is live.",
+    },
+    "limit": {
+        "cupy": "Raise or remove the limit: set_limit() on the pool, or CUPY_GPU_MEMORY_LIMIT.",
+        "torch": "Raise torch.cuda.set_per_process_memory_fraction().",
+        None: "Raise or remove the pool's limit.",
+    },
+    "fragmentation": {
+        "cupy": "Allocate long-lived arrays before large temporary ones, or call "
+        "cupy.get_default_memory_pool().free_all_blocks() before making them.",
+        "torch": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        None: "Allocate long-lived blocks before large temporary ones, or clear the pool before making them.",
+    },
+    "outside_pool": {
+        None: "See nvidia-smi for other processes, and clear the pools of other libraries in this one."
+    },
+    "unknown": {
+        None: "Record with `memviz run`, or give the oom's row a limit or device_free, to learn the cause."
+    },
+}
+
+
+def _explain(oom: Oom) -> str:
+    size, figures = format_size, oom.figures
+    need = f"With {size(figures.allocated)} live, it needed {size(oom.need)}"
+    free = "" if oom.device_free is None else f", and the device had {size(oom.device_free)}"
+    match oom.cause:
+        case "capacity" if oom.capacity is not None:
+            return f"{need}, and the device has {size(oom.capacity)}."
+        case "capacity":
+            return f"{need}; the pool held {size(oom.held)}{free} free. What others held is unknown."
+        case "limit" if oom.limit is not None:
+            return f"{need}, and the limit is {size(oom.limit)}{free}{' free' if free else ''}."
+        case "limit":
+            return f"The device had {size(oom.device_free)} free, so a limit that wasn't recorded must have refused."
+        case "fragmentation":
+            hole = f"the largest hole was {size(figures.largest_free)}"
+            unusable = " that this request couldn't use" if (figures.largest_free or 0) >= oom.size else ""
+            return f"The pool had {size(oom.held - figures.allocated)} free{free}, but {hole}{unusable}."
+        case "outside_pool":
+            others = (
+                "unknown"
+                if oom.device_free is None
+                else size((oom.capacity or 0) - oom.device_free - oom.held)
+            )
+            return f"{need}, which fits the {size(oom.capacity)} device; what this pool didn't hold was {others}."
+    return f"{need}."
+
+
+def _side_by_side(oom: Oom) -> list[Row]:
+    figures = oom.figures
+    rows = {
+        "request": oom.size,
+        "live": figures.allocated,
+        "cached": figures.cached,
+        "stranded": figures.stranded,
+        "largest hole": figures.largest_free,
+        "limit": oom.limit,
+        "device free": oom.device_free,
+        "device": oom.capacity,
+    }
+    return [
+        Row(label, size, "none recorded" * (label == "limit" and size is None))
+        for label, size in rows.items()
+    ]
+
+
+def _finding(evidence: Evidence, oom: Oom, times: int) -> Finding:
+    layout, log = evidence.layout(oom.event), evidence.log
+    blocks, heading, detail = layout.blocks, "Live, by site", _explain(oom)
+    obstacles = fewest_obstacles(log, layout, oom) if oom.cause == "fragmentation" else None
+    if obstacles is not None and len(obstacles):
+        blocks, heading = blocks[obstacles], "In the way"
+        detail += f" Without {counted(len(blocks), 'block')} ({format_size(total(blocks.size))}), it would have fitted."
+    shares = evidence.shares(blocks.born, blocks.size)
+    if heading != "In the way" and shares and shares[0].site and oom.figures.allocated > oom.size:
+        detail += f" The most, {format_size(shares[0].bytes)}, was held by {evidence.name(shares[0].site)}."
+    if times > 1:
+        detail += f" It failed like this {times:,} times."
+    if evidence.last_alloc > oom.event and len(evidence.analysis.blocks):
+        detail += " The program went on."
+    fix = evidence.in_terms(_FIXES[oom.cause])
+    if oom.cause == "fragmentation" and oom.pool.page_size:
+        fix = "Segments are expandable already, and the rest is partly used pages. Use a little less memory."
+    site = int(evidence.analysis.site_of(oom.event))
+    where = f" at {evidence.name(site)}" if site else ""
+    return evidence.finding(
+        kind="oom",
+        severity="error",
+        bytes=oom.size,
+        title=f"A request for {format_size(oom.size)} failed{where}: {_TITLES[oom.cause]}.",
+        detail=f"The cause is {oom.cause}. {detail}",
+        fix=fix,
+        event=oom.event,
+        culprit=oom.event,
+        evidence={"At the oom": _side_by_side(oom), **({heading: evidence.rows(shares)} if shares else {})},
+        blocks=np.sort(blocks.ids),
+    )
+
+
+def oom(evidence: Evidence) -> Iterator[Finding]:
+    alike: dict[tuple[int, str], list[Oom]] = {}
+    for failure in evidence.device.ooms:
+        alike.setdefault((int(evidence.analysis.site_of(failure.event)), failure.cause), []).append(failure)
+    groups = list(alike.values())
+    # The last failure is usually the one that ended the program.
+    for group in groups[: _MOST_FINDINGS - 1] + groups[_MOST_FINDINGS - 1 :][-1:]:
+        yield _finding(evidence, group[0], len(group))

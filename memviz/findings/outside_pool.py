@@ -1,0 +1,44 @@
+"""outside_pool: device memory that the recorded pools don't hold."""
+
+from collections.abc import Iterator
+
+from memviz.findings.evidence import Evidence
+from memviz.findings.finding import Finding, Row
+from memviz_collectors.sizes import format_size
+
+
+def outside_pool(evidence: Evidence) -> Iterator[Finding]:
+    device = evidence.device
+    if not device.has_segments or not device.capacity:
+        return
+    untracked = sum(pool.untracked for pool in evidence.log.pools if pool.device == device.number)
+    outside = {
+        event: device.capacity - reading.device_free - (device.at(event).reserved or 0) - untracked
+        for event, reading in device.readings.items()
+        if reading.device_free is not None
+    }
+    fatal = [oom.event for oom in device.ooms if oom.cause == "outside_pool" and oom.event in outside]
+    event = max(fatal or outside, key=outside.__getitem__, default=None)
+    if event is None or outside[event] <= 0 or not (fatal or evidence.grade(outside[event])):
+        return
+    size, reserved, first = outside[event], device.at(event).reserved or 0, next(iter(outside.values()))
+    rose = f" It rose by {format_size(size - first)} during the run." if evidence.grade(size - first) else ""
+    yield evidence.finding(
+        kind="outside_pool",
+        severity="warning" if fatal else "info",
+        bytes=size,
+        title=f"{format_size(size)} of the device is held outside this pool.",
+        detail=f"That is why nvidia-smi shows {format_size(size + reserved + untracked)} where the pool holds "
+        f"{format_size(reserved + untracked)}. It may be the CUDA context, loaded kernels, other libraries' "
+        f"allocations or other processes; the trace can't tell which.{rose}",
+        fix="See nvidia-smi for other processes. If two libraries each keep a pool, let them share one.",
+        event=event,
+        culprit=None,
+        evidence={
+            "The device": [
+                Row("this pool", reserved + untracked),
+                Row("outside", size),
+                Row("free", device.readings[event].device_free),
+            ]
+        },
+    )

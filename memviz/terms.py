@@ -1,0 +1,29 @@
+"""The vocabulary as every view shows it: each term's explanation, and each part's one colour."""
+
+# From Okabe and Ito's palette, which stays distinct under the common forms of colour blindness.
+PART_COLOURS = {"requested": "#0072B2", "rounding": "#CC79A7", "stranded": "#D55E00", "cached": "#9DB4C4"}
+
+MEANINGS = {
+    "needed": "The pressure: the peak of requested bytes. No allocator can run the program in less.",
+    "held": "The peak of reserved bytes: what the pool took from the device.",
+    "efficiency": "Needed over held.",
+    "pressure": "The peak of requested bytes. No allocator can run the program in less.",
+    "reserved": "The segments that the pool has taken from the device.",
+    "allocated": "The sizes of the live blocks.",
+    "requested": "What the program asked for, over live blocks.",
+    "rounding": "What blocks hold beyond the size asked for.",
+    "stranded": "Free, but a live block pins its segment, so it can't be given back.",
+    "cached": "Free, and clearing the pool would give it back.",
+    "pinned": "The stranded bytes that a block keeps from being given back.",
+    "largest hole": "The largest free run inside one segment.",
+    "fragmentation": "1 − largest hole / all free bytes. A healthy pool can score high.",
+    "site": "The innermost line of your own code that made the block.",
+}
+
+GROWTH_MEANINGS = {
+    "policy": "a hole fitted, but the allocator's rules declined it",
+    "other_stream": "a hole fitted, but on another stream",
+    "stale_cache": "enough was cached, in pieces each too small",
+    "fragmentation": "enough was free, but some of it stranded",
+    "demand": "the program needed more",
+}

@@ -1,0 +1,146 @@
+"""Trace: the object that users hold. It delegates and caches, nothing more.
+
+Heavy libraries are imported by the methods that need them, so that a summary pays for none.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from memviz import formats, planning
+from memviz.analysis import Analysis
+from memviz.events import EventLog
+from memviz.files import PathLike
+from memviz.findings import diagnose
+from memviz.findings.budget import Budget
+from memviz.findings.finding import Finding
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from memviz.plots import Plots
+
+
+def load(path: PathLike) -> Trace:
+    """Opens a trace in any format that memviz reads."""
+    return Trace(formats.read(path))
+
+
+class Trace:
+    """A recorded or predicted run. Where `device` is optional, the default is the one that first ran
+    out of memory, or else the fullest. `log` and `analysis` are internal.
+    """
+
+    def __init__(self, log: EventLog) -> None:
+        self.log = log
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return Analysis(self.log)
+
+    def summary(self) -> dict[str, Any]:
+        """What `memviz summary --json` prints."""
+        meta = self.log.meta
+        return {
+            "devices": self.analysis.summary(),
+            "findings": [finding.to_json() for finding in self.findings()],
+            "notes": list(self.analysis.notes),
+            "events": len(self.log),
+            "library": meta.library,
+            "virtual": meta.virtual,
+            "prediction": meta.prediction,
+        }
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        return diagnose(self.analysis)
+
+    def findings(self) -> list[Finding]:
+        """The causes of wasted memory, worst first."""
+        return list(self._findings)
+
+    def _table(self, name: str, *args: Any) -> pd.DataFrame:
+        from memviz.analysis import tables
+
+        table: pd.DataFrame = getattr(tables, name)(self.analysis, *args)
+        return table
+
+    def events(self) -> pd.DataFrame:
+        """A row for each event."""
+        return self._table("events")
+
+    def blocks(self) -> pd.DataFrame:
+        """A row for each block."""
+        return self._table("blocks")
+
+    def timeline(self) -> pd.DataFrame:
+        """A row for each event: the figures of its device just after it."""
+        return self._table("timeline")
+
+    def sites(self, device: int | None = None) -> pd.DataFrame:
+        """A row for each site: live at the peak, growth caused, bytes pinned, count, sizes, lifetimes."""
+        return self._table("sites", device)
+
+    def phases(self, device: int | None = None) -> pd.DataFrame:
+        """A row for each time that a phase ran."""
+        return self._table("phases", device)
+
+    def streams(self, device: int | None = None) -> pd.DataFrame:
+        """A row for each stream, with what it held at the reserved peak."""
+        return self._table("streams", device)
+
+    def growth(self, device: int | None = None) -> pd.DataFrame:
+        """A row for each time that a pool grew, with the cause."""
+        return self._table("growth", device)
+
+    def clears(self, device: int | None = None) -> pd.DataFrame:
+        """A row for each clear: what it gave back, and what stayed."""
+        return self._table("clears", device)
+
+    def layout(self, event: int = -1, device: int | None = None) -> pd.DataFrame:
+        """A row for each block and hole just after an event."""
+        return self._table("layout", event, device)
+
+    @cached_property
+    def plot(self) -> Plots:
+        """plotly figures of this trace."""
+        from memviz.plots import Plots
+
+        return Plots(self.analysis)
+
+    def replay(self, allocator: Any = None, *, capacity: int | str | None = None, **options: Any) -> Trace:
+        """The run as it would go under another allocator, other settings or interventions."""
+        from memviz.replay import replay
+
+        return Trace(replay(self.analysis, allocator, capacity=capacity, **options))
+
+    def advise(self, device: int | None = None) -> Any:
+        """Changes that lower the peak, best first. Each has been replayed."""
+        from memviz.replay import advise
+
+        return advise(self.analysis, device)
+
+    def plan(self, algorithm: str = "auto", **options: Any) -> Plan:
+        """A fixed offset for every block."""
+        return Plan(**vars(planning.plan(self.analysis, algorithm, **options)))
+
+    def check(self, budget: Budget, baseline: Trace | None = None) -> list[str]:
+        """Internal: what broke a budget."""
+        return budget.broken_by(self.analysis, self.findings(), baseline.analysis if baseline else None)
+
+    def export(self, path: PathLike, format: str | None = None) -> None:
+        """Writes the trace in the format that is named, or that the file's ending implies."""
+        from memviz.export import export
+
+        export(self.analysis, path, format)
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.log.name!r}: {len(self.log):,} events>"
+
+
+class Plan(planning.Plan):
+    @cached_property
+    def trace(self) -> Trace:
+        """The run with every block at its planned offset."""
+        return Trace(self.log)
