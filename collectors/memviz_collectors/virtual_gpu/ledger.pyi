@@ -6,6 +6,9 @@ class Ledger:
     def allocate(self, device: int, size: int) -> int | None:
         """The address of a new allocation, or None if the device has no room."""
 
+    def register(self, address: int, size: int, kind: int, device: int) -> None:
+        """Notes pinned or managed memory, which takes nothing from the device."""
+
     def free(self, address: int) -> int | None:
         """The size that was freed, or None if no allocation starts there."""
 
@@ -13,5 +16,5 @@ class Ledger:
     def segments(self, device: int = 0) -> dict[int, int]:
         """The sizes of live allocations, by address."""
 
-    def device_of(self, address: int) -> int | None:
-        """The device of the allocation that holds this address, if any does."""
+    def locate(self, address: int) -> tuple[int, int] | None:
+        """The kind and device of the allocation that holds this address, if any does."""

@@ -1,5 +1,5 @@
 # cython: language_level=3
-"""Which device addresses are taken. No method runs Python code, so each is atomic under the GIL."""
+"""Which addresses are taken. No method runs Python code, so each is atomic under the GIL."""
 
 from cython.operator cimport dereference, predecrement
 from libc.stdint cimport uint64_t
@@ -9,10 +9,12 @@ from libcpp.vector cimport vector
 # Host pointers lie below this, so a pointer's value says which side it belongs to.
 DEVICE_BASE = 1 << 48
 cdef uint64_t ALIGNMENT = 512
+cdef int ON_DEVICE = 2
 
 
 cdef struct Allocation:
     uint64_t size
+    int kind  # a cudaMemoryType
     int device
 
 
@@ -45,30 +47,38 @@ cdef class Ledger:
         else:
             address = vacant.back()
             vacant.pop_back()
-        self.live[address] = Allocation(size, device)
+        self.live[address] = Allocation(size, ON_DEVICE, device)
         self.totals[device] += size
         return address
+
+    def register(self, uint64_t address, uint64_t size, int kind, int device):
+        self.live[address] = Allocation(size, kind, device)
 
     def free(self, uint64_t address):
         if not self.live.count(address):
             return None
         cdef Allocation allocation = self.live[address]
         self.live.erase(address)
-        self.vacant[span(allocation.size)].push_back(address)
-        self.totals[allocation.device] -= allocation.size
+        if allocation.kind == ON_DEVICE:
+            self.vacant[span(allocation.size)].push_back(address)
+            self.totals[allocation.device] -= allocation.size
         return allocation.size
 
     def used(self, int device=0):
         return self.totals[device]
 
     def segments(self, int device=0):
-        return {entry.first: entry.second.size for entry in self.live if entry.second.device == device}
+        return {
+            entry.first: entry.second.size
+            for entry in self.live
+            if entry.second.kind == ON_DEVICE and entry.second.device == device
+        }
 
-    def device_of(self, uint64_t address):
+    def locate(self, uint64_t address):
         cdef map[uint64_t, Allocation].iterator entry = self.live.upper_bound(address)
         if entry == self.live.begin():
             return None
         predecrement(entry)
         if address - dereference(entry).first >= dereference(entry).second.size:
             return None
-        return dereference(entry).second.device
+        return dereference(entry).second.kind, dereference(entry).second.device

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from memviz_collectors.imports import when_imported
-from memviz_collectors.virtual_gpu import cuda, libraries, wiring
+from memviz_collectors.virtual_gpu import devices, libraries, wiring, work
 from memviz_collectors.virtual_gpu.gpu import VirtualGpu
 
 _KNOWN_VERSIONS = ("13", "14")
@@ -17,13 +17,13 @@ def patch_cupy_on_import(gpu: VirtualGpu) -> None:
     when_imported("cupy._version", _check_version)
     when_imported("cupy_backends.cuda.api.driver", wiring.rewire)
     when_imported("cupy_backends.cuda.api.runtime", partial(_replace_runtime, gpu))
-    when_imported("cupy_backends.cuda.libs.nvrtc", _replace_nvrtc)
+    when_imported("cupy_backends.cuda.libs.nvrtc", wiring.rewire)
     when_imported("cupy.cuda.compiler", _skip_compilation)
-    when_imported("cupy.cuda.thrust", partial(_refuse, "Thrust", "sort", "argsort", "lexsort"))
-    when_imported("cupy.cuda.cub", partial(_refuse, "CUB", "cub_reduction", "cub_scan", "cub_histogram"))
+    when_imported("cupy.cuda.thrust", partial(_refuse, "Thrust", "sort"))
+    when_imported("cupy.cuda.cub", partial(_refuse, "CUB", "device_"))
     when_imported("cupy._core._accelerator", _turn_off_accelerators)
     when_imported("cupy.random._generator_api", _skip_generator_kernels)
-    when_imported("cupy", _finish)
+    when_imported("cupy._core.core", _skip_header_search)
 
 
 def _check_version(version: Any) -> None:
@@ -35,7 +35,7 @@ def _replace_runtime(gpu: VirtualGpu, runtime: Any) -> None:
     version = import_module("cupy_backends.cuda.api.driver").get_build_version()
     if runtime.is_hip or not version:
         raise wiring.unknown_build("it isn't built for CUDA")
-    cuda.attach(gpu, runtime, version)
+    devices.attach(gpu, runtime, version)
     wiring.rewire(runtime)
     for name, module in libraries.stand_ins().items():
         sys.modules[name] = module
@@ -46,13 +46,6 @@ def _replace_runtime(gpu: VirtualGpu, runtime: Any) -> None:
 
 def _set(attribute: str, value: object, module: ModuleType) -> None:
     setattr(module, attribute, value)
-
-
-def _replace_nvrtc(nvrtc: Any) -> None:
-    from cupy_backends.cuda.api import driver
-
-    major, rest = divmod(driver.get_build_version(), 1000)
-    nvrtc.getVersion = lambda: (major, rest // 10)
 
 
 def _skip_compilation(compiler: Any) -> None:
@@ -68,10 +61,11 @@ def _skip_compilation(compiler: Any) -> None:
     compiler._compile_module_with_cache = compile_module
 
 
-def _refuse(library: str, *names_and_module: Any) -> None:
-    *names, module = names_and_module
-    for name in names:
-        setattr(module, name, libraries.refusal(library))
+def _refuse(library: str, part_of_name: str, module: ModuleType) -> None:
+    """For libraries that are built into CuPy, whose modules do load."""
+    for name, value in list(vars(module).items()):
+        if part_of_name in name and callable(value):
+            setattr(module, name, libraries.refusal(library))
 
 
 def _turn_off_accelerators(accelerators: Any) -> None:
@@ -98,11 +92,11 @@ class _NoThreads:
 
 def _skip_generator_kernels(api: Any) -> None:
     """`Generator` launches built-in kernels past the wrappers. They must not reach a real GPU."""
-    api.init_curand = cuda.do_nothing
+    api.init_curand = work.do_nothing
     import_module("cupy.random._bit_generator")._cuRANDGenerator._state_size = lambda self: _NoThreads(self)
 
 
-def _finish(cupy: Any) -> None:
+def _skip_header_search(core: Any) -> None:
     """CuPy 14 looks for the toolkit's headers once, before it compiles, and insists on finding them."""
     pathfinder = sys.modules.get("cuda.pathfinder")
     if pathfinder is None or not hasattr(pathfinder, "find_nvidia_header_directory"):
@@ -110,6 +104,6 @@ def _finish(cupy: Any) -> None:
     find = pathfinder.find_nvidia_header_directory
     _set("find_nvidia_header_directory", lambda name: "none", pathfinder)
     try:
-        cupy._core.core.assemble_cupy_compiler_options(())
+        core.assemble_cupy_compiler_options(())
     finally:
         _set("find_nvidia_header_directory", find, pathfinder)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from memviz_collectors.errors import MemvizError
-from memviz_collectors.virtual_gpu import cuda
+from memviz_collectors.virtual_gpu import devices, work
 
 _NO_EFFECT = re.compile(
     r"(device|stream|event)Synchronize|streamWaitEvent|launch(Cooperative)?Kernel|funcSetAttribute"
@@ -57,7 +57,7 @@ def unknown_build(detail: str) -> MemvizError:
 
 
 def rewire(module: ModuleType) -> None:
-    """Replaces every call of `runtime` or `driver`, for compiled callers and for Python ones."""
+    """Replaces every call of `runtime`, `driver` or `nvrtc`, for compiled callers and for Python ones."""
     capsules = getattr(module, "__pyx_capi__", None)
     if not capsules:
         raise unknown_build(f"{module.__name__} exports no C functions")
@@ -78,7 +78,7 @@ def _signature(capsule: object) -> str:
 
 def _c_stand_in(name: str, signature: str) -> object | None:
     """Our capsule for this one. None for variables, and for helpers that return a struct."""
-    ours = cuda.__pyx_capi__
+    ours = devices.__pyx_capi__ | work.__pyx_capi__
     returns, is_function, _ = (part.strip() for part in signature.partition("("))
     if name in ours:
         stand_in, fits = ours[name], signature == _signature(ours[name])
@@ -100,10 +100,10 @@ def _is_call(name: str, value: object) -> bool:
 
 def _python_stand_in(name: str) -> Callable[..., object]:
     if _NO_EFFECT.fullmatch(name):
-        return cuda.do_nothing
+        return work.do_nothing
     if _NEW_HANDLE.fullmatch(name):
-        return cuda.make_handle
-    call: Callable[..., object] = getattr(cuda, name, cuda.refuse)
+        return work.make_handle
+    call: Callable[..., object] = getattr(devices, name, None) or getattr(work, name, work.refuse)
     if name in _WITH_OPTIONS:
         return lambda *args, **options: call(*args[: _WITH_OPTIONS[name]])
     return call
