@@ -6,7 +6,6 @@ A format is a module with `NAME`, `matches(head)` and `read(file, name)`, listed
 import os
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
 from typing import BinaryIO, Protocol, cast
 
 from memviz.events import EventLog
@@ -15,7 +14,7 @@ from memviz.formats import source
 from memviz_collectors.errors import MemvizError
 
 # Each is imported only when those before it have not matched, so our own log never loads pyarrow.
-_FORMATS = ("native", "torch_snapshot", "lifetimes", "csv_table")
+_FORMATS = ("native", "torch_snapshot", "parquet_table", "jsonl_table", "rmm", "csv_table", "lifetimes")
 
 _NEAR_MISSES = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "Unpack it if it is an archive, or save it as CSV if a workbook.",
@@ -58,8 +57,7 @@ def is_trace(path: PathLike) -> bool:
 
 def _formats() -> Iterator[_Format]:
     for module in _FORMATS:
-        if find_spec(f"{__name__}.{module}"):
-            yield cast(_Format, import_module(f"{__name__}.{module}"))
+        yield cast(_Format, import_module(f"{__name__}.{module}"))
 
 
 def _format_of(head: bytes) -> _Format | None:

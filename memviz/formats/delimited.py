@@ -4,31 +4,25 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from memviz.formats import limits, lines
+from memviz.formats.arrays import to_arrow
 from memviz.formats.headers import Spellings, known_columns, place_columns
 from memviz.formats.sheet import Sheet, cut_off_note
 from memviz_collectors.errors import MemvizError
 
 _DELIMITERS = ",;\t|"
-_CELLS_A_RUN = 2**25  # a run of blank lines is as many rows as bytes, each of the header's width
 _RUN_BYTES = 2**22
-
-
-class Header(NamedTuple):
-    words: list[str]
-    delimiter: str
-    row: int  # 1, unless a title stands above it
-
-    @property
-    def padded(self) -> bool:
-        return any(word != word.strip() for word in self.words)
+_CELLS_A_RUN = 2**25  # a run of blank lines has as many rows as bytes, each of the header's width
+_LINE_END = rb"(?:\r\n|\n|\r)"
+_REMARK = re.compile(r"\s*(# |#[^,;\t|]*$|```|$)")  # a comment, a Markdown fence, or only spaces
 
 
 class Layout(NamedTuple):
@@ -36,37 +30,42 @@ class Layout(NamedTuple):
 
     spellings: Spellings
     required: Sequence[str]
-    telling: Callable[[Collection[str]], bool]  # whether a line with these known columns is its header
+    is_header: Callable[[Collection[str]], bool]  # is asked with the known columns of a line
+
+
+class Header(NamedTuple):
+    line: str
+    words: list[str]
+    delimiter: str
+    row: int  # 1, unless a title stands above it
 
 
 def find_header(head: bytes, layout: Layout) -> Header | None:
-    for row, line in enumerate(io.StringIO(lines.head_text(head), newline=None), 1):
+    text = io.StringIO(lines.head_text(head), newline=None)
+    for row, line in enumerate(islice(text, limits.MAX_TITLE_ROWS + 1), 1):
         for delimiter in _DELIMITERS:
-            if delimiter in line and not line.lstrip().startswith("{"):
-                words = next(csv.reader([line.rstrip("\n")], delimiter=delimiter))
-                if layout.telling(known_columns(words, layout.spellings)):
-                    return Header(words, delimiter, row)
+            words = next(csv.reader([line], delimiter=delimiter)) if delimiter in line else []
+            if words and layout.is_header(known_columns(words, layout.spellings)):
+                return Header(line.removesuffix("\n"), words, delimiter, row)
     return None
 
 
 def sheets(file: BinaryIO, name: str, layout: Layout, notes: list[str]) -> Iterator[Sheet]:
-    """The rows below the header, less blank ones, comments and repeats of the header."""
+    """The rows below the header. Comments and repeats of the header come as blank rows."""
     header = find_header(file.read(limits.HEAD_BYTES), layout)
-    assert header, "only a file that matches is read"
+    if header is None:
+        raise MemvizError(f"{name}: changed while it was being read. Try again.")
     if len(header.words) > limits.MAX_COLUMNS:
         raise MemvizError(
             f"{name}: has over {limits.MAX_COLUMNS:,} columns. Delete those that aren't needed."
         )
     parser = _Parser(name, header, place_columns(header.words, layout.spellings, layout.required, name))
-    size = max(2 * limits.HEAD_BYTES, min(_RUN_BYTES, _CELLS_A_RUN // len(header.words)))
     above = header.row
-    for run in lines.runs(file, name, size, quote=b'"'):
+    for run in lines.runs(file, name, min(_RUN_BYTES, _CELLS_A_RUN // parser.width), parser.whole_rows):
         run, above = _skip_lines(run, above)
-        if not run.strip(b" "):
-            continue
-        if not run.endswith(lines.LINE_ENDS) and parser.is_cut_short(run):
+        if parser.is_cut_short(run):
             notes.append(cut_off_note(parser.next_row))
-        else:
+        elif run:
             yield parser.parse(run)
 
 
@@ -74,80 +73,97 @@ def _skip_lines(run: bytes, wanted: int) -> tuple[bytes, int]:
     """The run without its first lines, and how many are still to be skipped."""
     if not wanted:
         return run, 0
-    *skipped, rest = re.split(rb"\r\n|\n|\r", run, maxsplit=wanted)
+    *skipped, rest = re.split(_LINE_END, run, maxsplit=wanted)
     return (rest if len(skipped) == wanted else b""), wanted - len(skipped)
 
 
 class _Parser:
     def __init__(self, name: str, header: Header, places: dict[str, int]) -> None:
         self.name, self.header, self.places = name, header, places
+        self.delimiter = header.delimiter.encode()
         self.width = len(header.words)
+        self.padded = any(word != word.strip() for word in header.words)
         self.next_row = header.row + 1
-        self.has_short_rows = False  # whether the writer leaves out the empty cells at a row's end
+        self.has_short_rows = False  # whether the file leaves out the empty cells at a row's end
+        # A quote opens a cell only at its start; further in, it is an ordinary character.
+        piece = rb'[^"\r\n]++|(?<=[^%s\r\n])"|"(?:[^"]++|"")*+"' % re.escape(self.delimiter)
+        self._rows = re.compile(rb"(?:(?:%s)*+%s)*+" % (piece, _LINE_END))
 
-    def is_cut_short(self, line: bytes) -> bool:
-        unquoted = re.sub(rb'"[^"]*"', b"", line)
-        cells = unquoted.count(self.header.delimiter.encode()) + 1
-        short = cells < self.width and not self.has_short_rows
-        return (short or b'"' in unquoted) and not line.startswith(b"#")
+    def whole_rows(self, run: bytes) -> bytes:
+        """The run, without a last row whose quotes are still open."""
+        if b'"' not in run or run.count(b'"') % 2 == 0:
+            return run
+        match = self._rows.match(run)
+        return run[: match.end() if match else 0]
+
+    def is_cut_short(self, run: bytes) -> bool:
+        """Whether this is a last row that stops too soon."""
+        ended = run if run.endswith(lines.LINE_ENDS) else run + b"\n"
+        if not self.whole_rows(ended):
+            if ended is run or run.count(b"\n") > 1:
+                raise self._error(1, "a quote is never closed. Close or remove it.")
+            return True
+        if ended is run or self.has_short_rows or _REMARK.match(run.decode()):
+            return False
+        return self._last_place(run) < self.width - 1
 
     def parse(self, run: bytes) -> Sheet:
-        if self.header.padded:  # a quote opens a cell only if nothing stands before it
-            delimiter = self.header.delimiter.encode()
-            run = re.sub(re.escape(delimiter) + b' +"', delimiter + b'"', run)
+        if (header := self.header.line.encode()) in run:  # files were joined end to end
+            run = re.sub(rb"(?m)^(\xef\xbb\xbf)?%s(?=\r?$)" % re.escape(header), b"", run) or b"\n"
+        if self.padded and b' "' in run:
+            run = re.sub(rb'(%s) +"' % re.escape(self.delimiter), rb'\1"', run)
         table = self._table(run)
         rows = np.arange(self.next_row, self.next_row + table.num_rows)
         self.next_row += table.num_rows
         cells = {column: table[str(place)].combine_chunks() for column, place in self.places.items()}
-        sheet = Sheet(self.name, cells, rows, from_spreadsheet=True)
-        if not run.endswith(lines.LINE_ENDS):
-            sheet.open_column = self._last_column(run)
-        if self.header.padded:
-            sheet = sheet.trimmed()
-        return self._without_furniture(sheet, table["0"].combine_chunks())
+        if self.padded:
+            cells = {column: _trimmed(array) for column, array in cells.items()}
+        sheet = Sheet(self.name, cells, rows, guarded=True)
+        if not run.endswith((*lines.LINE_ENDS, b'"')):
+            last = self._last_place(run)
+            in_order = sorted(self.places, key=self.places.__getitem__)
+            sheet.open_columns = tuple(column for column in in_order if self.places[column] >= last)
+        return sheet
 
-    def _last_column(self, line: bytes) -> str | None:
-        last = re.sub(rb'"[^"]*"', b"", line).count(self.header.delimiter.encode())
-        return next((column for column, place in self.places.items() if place == last), None)
+    def _last_place(self, line: bytes) -> int:
+        return re.sub(rb'"[^"]*"', b"", line).count(self.delimiter)
 
     def _table(self, run: bytes) -> Any:
-        """One row a record. pyarrow can only skip those of another width, so they are mended and put back."""
+        """pyarrow can only skip a row of another width than the header's. It is mended and put back."""
         ragged: list[Any] = []
 
         def set_aside(row: Any) -> str:
             ragged.append(row)
             return "skip"
 
-        table = self._read(run, set_aside)
-        if not ragged:
-            return table
+        try:
+            return self._read(run, None)
+        except MemvizError:  # only now is Python called for rows, which is slower and deaf to Ctrl-C
+            table = self._read(run, set_aside)
         mended = self._read("".join(self._mended(row) + "\n" for row in ragged).encode(), None)
         is_ragged = np.zeros(table.num_rows + len(ragged), bool)
         is_ragged[[row.number - 1 for row in ragged]] = True
         order = np.argsort(np.argsort(is_ragged, kind="stable"))
-        return pa.concat_tables([table, mended]).take(order)
+        return pa.concat_tables([table, mended]).take(to_arrow(order))
 
     def _mended(self, row: Any) -> str:
         text: str = row.text
         delimiter, excess = self.header.delimiter, row.actual_columns - self.width
-        if text.lstrip().startswith("#") or not text.strip():
+        if _REMARK.match(text):
             return ""
-        if text.count('"') % 2:
-            cause = "a quote is never closed. Close or remove it"
-        elif excess < 0:
+        if excess < 0:
             self.has_short_rows = True
             return text + delimiter * -excess
-        elif text.endswith(delimiter * excess):
-            return text[:-excess]
-        else:
-            cause = (
-                f"it has {row.actual_columns} cells and the header has {self.width}. "
-                f"Put quotes around cells that contain {delimiter!r}"
-            )
-        raise MemvizError(f"{self.name}: row {self.next_row + row.number - 1}: {cause}.")
+        if text.rstrip(" ").endswith(delimiter * excess):
+            return text.rstrip(" ")[:-excess]
+        raise self._error(
+            row.number,
+            f"it has {row.actual_columns:,} cells and the header has {self.width}. "
+            f"Put quotes around cells that contain {delimiter!r}.",
+        )
 
     def _read(self, run: bytes, on_ragged: Callable[[Any], str] | None) -> Any:
-        wanted = [str(place) for place in {0, *self.places.values()}]
+        wanted = [str(place) for place in self.places.values()]
         try:
             return pyarrow.csv.read_csv(
                 pa.BufferReader(run),
@@ -163,7 +179,7 @@ class _Parser:
                     invalid_row_handler=on_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
+                    check_utf8=False,  # `lines` has seen to that
                     column_types=dict.fromkeys(wanted, pa.string()),
                     include_columns=wanted,
                     null_values=[""],
@@ -171,9 +187,14 @@ class _Parser:
                 ),
             )
         except pa.ArrowInvalid:
-            raise MemvizError(
-                f"{self.name}: the rows from {self.next_row} on can't be split into cells. Check their quotes."
+            raise self._error(
+                1, "this row or a later one can't be split into cells. Check the quotes."
             ) from None
 
-    def _without_furniture(self, sheet: Sheet, first_cells: Any) -> Sheet:
-        return sheet.without_blank_rows()
+    def _error(self, row_in_run: int, complaint: str) -> MemvizError:
+        return MemvizError(f"{self.name}: row {self.next_row + row_in_run - 1}: {complaint}")
+
+
+def _trimmed(cells: Any) -> Any:
+    text = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.equal(text, ""), None, text)

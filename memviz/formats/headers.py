@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from memviz_collectors.errors import MemvizError
 
 Spellings = Mapping[str, Sequence[str]]  # each column's name, and the others that may stand for it
 
 
+@lru_cache(1024)
 def plain(word: str) -> str:
     """'Time (ns)', 'time_ns' and 'TIME NS' are all 'timens'."""
     return re.sub(r"[\W_]+", "", word.casefold())

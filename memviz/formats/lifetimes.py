@@ -1,22 +1,19 @@
 """Lifetime tables, MiniMalloc's CSV: one buffer a row, live from `lower` up to but not at `upper`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from memviz.events import Action, EventLog, Metadata, Pool
-from memviz.files import PathLike, whole_file
-from memviz.formats import delimited
-from memviz.formats.csv_writer import write_csv
-from memviz.formats.sheet import Sheet, converted, joined
+from memviz.formats import delimited, plain_data
+from memviz.formats.sheet import Columns, Sheet, converted, joined
+from memviz.formats.table_pools import Pools
 from memviz.text import counted
 
 NAME = "lifetime tables (CSV with id, lower, upper and size)"
-
-Columns = dict[str, NDArray[Any]]
 
 _LAST_TIME = np.iinfo(np.int64).max
 
@@ -35,9 +32,10 @@ _LAYOUT = delimited.Layout(
         "alignment": (),
         "offset": (),
         "gaps": (),
+        "pool": (),  # in a plan of several pools, each has offsets of its own
     },
     required=(),
-    telling=_is_header,
+    is_header=_is_header,
 )
 
 
@@ -48,32 +46,12 @@ def matches(head: bytes) -> bool:
 def read(file: BinaryIO, name: str) -> EventLog:
     notes: list[str] = []
     sheets = delimited.sheets(file, name, _LAYOUT, notes)
-    parts = list(converted(sheets, lambda sheet: _buffers(sheet, notes), notes))
+    pools = Pools()
+    parts = list(converted(sheets, lambda sheet: _buffers(sheet, notes) | {"pool": pools.of(sheet)}, notes))
     meta = Metadata(timed=False, addressed=False, notes=notes)
     if not parts:
         return EventLog.from_columns({"action": []}, pools=[Pool(has_segments=False)], meta=meta)
-    return _log(_ever_live(joined(parts), notes), meta)
-
-
-def write(
-    path: PathLike,
-    ids: Sequence[str] | None,
-    lower: NDArray[np.integer[Any]],
-    upper: NDArray[np.integer[Any]],
-    size: NDArray[np.integer[Any]],
-    *,
-    offset: NDArray[np.integer[Any]] | Sequence[int | None] | None = None,
-    alignment: NDArray[np.integer[Any]] | Sequence[int] | None = None,
-) -> None:
-    """Writes `id,lower,upper,size` and the further columns given. With no ids, buffers count from 0."""
-    names = np.arange(len(size)) if ids is None else pa.array(ids, pa.string())
-    columns = {"id": names, "lower": lower, "upper": upper, "size": size}
-    for column, values in (("alignment", alignment), ("offset", offset)):
-        if values is not None:
-            columns[column] = pa.array(values, pa.uint64())
-    table = pa.table(columns)
-    with whole_file(path) as file:
-        write_csv(file, table.column_names, table.to_batches(2**18))
+    return _log(_ever_live(joined(parts), notes), pools.all, meta)
 
 
 def _buffers(sheet: Sheet, notes: list[str]) -> Columns:
@@ -92,8 +70,7 @@ def _buffers(sheet: Sheet, notes: list[str]) -> Columns:
     offset, fixed = sheet.integers("offset")
     sheet.refuse_any(offset + size < offset, "offset", "the offset {} puts the buffer's end past 2**64.")
     codes, ids = sheet.texts("id")
-    if sheet.open_column in ("lower", last, "size", "offset"):
-        notes.append(sheet.open_end_note())
+    notes += sheet.open_end_notes("lower", last, "size", "alignment", "offset")
     return {
         "id": np.array([text.strip() for text in ids], object)[codes],
         "lower": lower,
@@ -142,7 +119,20 @@ def _constraints(buffers: Columns) -> dict[str, Any]:
     return constraints
 
 
-def _log(buffers: Columns, meta: Metadata) -> EventLog:
+def constraints_fit(constraints: Any, allocs: int) -> bool:
+    """Whether constraints that were kept in a file are still those of its allocs."""
+    if type(constraints) is not dict:
+        return False
+    alignments, offsets = constraints.get("alignment", []), constraints.get("offset", [])
+    lists = [constraints[key] for key in ("alignment", "offset") if key in constraints]
+    return (
+        all(type(values) is list and len(values) == allocs for values in lists)
+        and all(plain_data.is_size(alignment) and alignment for alignment in alignments)
+        and all(offset is None or plain_data.is_size(offset) for offset in offsets)
+    )
+
+
+def _log(buffers: Columns, pools: list[Pool], meta: Metadata) -> EventLog:
     count = len(buffers["size"])
     constraints = _constraints(buffers)
     if constraints:
@@ -162,10 +152,11 @@ def _log(buffers: Columns, meta: Metadata) -> EventLog:
         {
             "action": np.where(order < count, Action.FREE, Action.ALLOC),
             "time_ns": times[order],
+            "pool": buffers["pool"][buffer],
             "address": address[buffer],
             "size": buffers["size"][buffer],
         },
-        pools=[Pool(has_segments=False)],
+        pools=[replace(pool, has_segments=False) for pool in pools],
         meta=meta,
         rows=buffers["row"][buffer],
         block_names=buffers["id"].tolist(),

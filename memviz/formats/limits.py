@@ -4,10 +4,12 @@ from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import format_size
 
 HEAD_BYTES = 2**16  # a format is told from this much, so a table's header must lie within it
+MAX_TITLE_ROWS = 200
 MAX_LINE_BYTES = 2**26
 MAX_COLUMNS = 1024
 MAX_NESTING = 32  # levels of JSON in a cell that memviz reads
 MAX_POOLS = 2**16  # pool numbers are held in 16 bits
+MAX_DEVICES = 1024
 MAX_PARQUET_PARTS = 2**14  # row groups, and fields of the schema
 
 # Compressed data may expand to FREE_BYTES whatever its size, and beyond that by MAX_RATIO.

@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from memviz.formats import limits
@@ -27,20 +27,25 @@ def head_text(head: bytes) -> str:
     return head.decode(_wide_encoding(head) or "utf-8", "replace").lstrip("\ufeff")
 
 
-def runs(file: BinaryIO, name: str, size: int, quote: bytes | None = None) -> Iterator[bytes]:
-    """Runs of about `size` bytes, never cut between two `quote`s. A last line with no end comes alone."""
+def runs(
+    file: BinaryIO, name: str, size: int, whole_rows: Callable[[bytes], bytes] = lambda run: run
+) -> Iterator[bytes]:
+    """Runs of about `size` bytes. A last line that has no end comes as a run of its own.
+
+    Where a row may have several lines, `whole_rows` takes an unfinished one off the end of a run.
+    """
     rest = b""
     for piece in _pieces(file, size):
         rest += piece
-        cut = _last_line_end(rest, quote)
-        if not cut and len(rest) > limits.MAX_LINE_BYTES:
+        end = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1  # a final CR may be half of a CRLF
+        if run := whole_rows(rest[:end]):
+            rest = rest[len(run) :]
+            yield _as_utf8(run)
+        elif len(rest) > limits.MAX_LINE_BYTES:
             raise MemvizError(
-                f"{name}: has a line of over {format_size(limits.MAX_LINE_BYTES)}, which is past the limit. "
-                "A table has one event a line."
+                f"{name}: has a row of over {format_size(limits.MAX_LINE_BYTES)}, which is past the limit. "
+                "Write one event a line, and close every quote."
             )
-        if cut:
-            yield _as_utf8(rest[:cut])
-            rest = rest[cut:]
     if rest := rest.rstrip(_PADDING):
         yield _as_utf8(rest)
 
@@ -57,24 +62,6 @@ def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:
             yield (decoder.decode(piece).encode() if decoder else piece).removeprefix(mark)
             mark = b""
             task.update(file.tell())
-
-
-def _last_line_end(text: bytes, quote: bytes | None) -> int:
-    """Where the last whole line ends, or 0."""
-    cut = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1  # a final CR may be half of a CRLF
-    if quote and quote in text and text.count(quote, 0, cut) % 2:
-        return _before_open_quote(text, cut, quote)
-    return cut
-
-
-def _before_open_quote(text: bytes, cut: int, quote: bytes) -> int:
-    """Steps back to a line end outside quotes. A quote that stays open for long is a stray one."""
-    line_end, start = text[cut - 1 : cut], cut
-    while start > max(0, cut - limits.HEAD_BYTES):
-        end, start = start, text.rfind(line_end, 0, start - 1) + 1
-        if text.count(quote, start, end) % 2:
-            return start if cut - start < limits.HEAD_BYTES else cut
-    return cut
 
 
 def _as_utf8(text: bytes) -> bytes:

@@ -11,13 +11,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from memviz.formats import numbers
+from memviz.formats.arrays import is_filled, to_arrow, to_numpy
 from memviz_collectors.errors import MemvizError
 
 T = TypeVar("T")
+Columns = dict[str, NDArray[Any]]
 
 # A spreadsheet runs a cell that starts like this. An apostrophe before it keeps it text.
 FORMULA = r"'*(?: *[-=+@]|[\t\r\n])"
 _GUARDED = re.compile(f"'{FORMULA}")
+
+_TRUTH = {
+    **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x", "wahr", "vrai"), 1),
+    **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "falsch", "faux", *numbers.NOTHING), 0),
+}
 
 
 def cut_off_note(row: int) -> str:
@@ -33,10 +40,10 @@ class CellError(MemvizError):
 @dataclass
 class Sheet:
     name: str
-    cells: dict[str, Any]  # pyarrow arrays, under the format's own names; only those the file has
+    cells: dict[str, Any]  # pyarrow arrays, under the format's own names; only those that the file has
     rows: NDArray[np.int64]
-    from_spreadsheet: bool = False  # whether text may have an apostrophe before a `FORMULA`
-    open_column: str | None = None  # where the file stops, if this is its last row and has no line end
+    guarded: bool = False  # whether text may have an apostrophe before a `FORMULA`
+    open_columns: tuple[str, ...] = ()  # in a last row with no line end: those that a cut may have shortened
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,36 +57,41 @@ class Sheet:
         """Refuses the first faulty row, if there is one. `{}` in the complaint stands for its cell."""
         if faulty.any():
             index = int(faulty.argmax())
-            cell = self.cells[column][index].as_py() if column in self.cells else None
-            text = "" if cell is None else str(cell).strip()
+            text = _text(self.cells[column][index].as_py()).strip() if column in self.cells else ""
             raise self.error(index, column, complaint.format(repr(text[:40] + "…" * (len(text) > 40))))
 
-    def open_end_note(self) -> str:
-        return (
+    def open_end_notes(self, *columns: str) -> list[str]:
+        """A warning, if the file stops in one of these columns: a cut number looks like a whole one."""
+        return [
             f"Row {self.rows[-1]}, the last, has no line end. "
-            f"If the file was cut off there, its {self.open_column} is missing digits."
-        )
+            f"If the file was cut off there, its {column} is wrong."
+            for column in self.open_columns[:1]
+            if column in columns
+        ]
 
-    def select(self, wanted: NDArray[np.bool_]) -> Self:
-        if wanted.all():
-            return self
-        cells = {column: array.filter(wanted) for column, array in self.cells.items()}
-        return replace(self, cells=cells, rows=self.rows[wanted])
-
-    def trimmed(self) -> Self:
+    def take(self, indices: NDArray[np.intp], *columns: str) -> Self:
+        """These rows of these columns, or of all columns."""
+        positions = to_arrow(indices)
+        wanted = self.cells.keys() & columns if columns else self.cells
         return replace(
-            self, cells={column: pc.utf8_trim_whitespace(array) for column, array in self.cells.items()}
+            self,
+            cells={column: self.cells[column].take(positions) for column in wanted},
+            rows=self.rows[indices],
         )
+
+    def filled(self, column: str) -> NDArray[np.bool_]:
+        return is_filled(self.cells[column]) if column in self.cells else np.zeros(len(self), bool)
 
     def without_blank_rows(self) -> Self:
         filled = np.zeros(len(self), bool)
-        for array in self.cells.values():
-            if not filled.all():
-                filled |= numbers.is_filled(array)
-        return self.select(filled)
+        for column in self.cells:
+            filled |= self.filled(column)
+            if filled.all():
+                return self
+        return self.take(np.flatnonzero(filled))
 
     def integers(
-        self, column: str, dtype: type[np.integer[Any]] = np.uint64, *, exact: bool = True
+        self, column: str, dtype: numbers.Integer = np.uint64, *, exact: bool = True
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The column's numbers, 0 where a cell is empty, and which cells are not."""
         if column not in self.cells:
@@ -91,29 +103,41 @@ class Sheet:
             raise
 
     def texts(self, column: str) -> tuple[NDArray[np.int32], list[str]]:
-        """The column's distinct texts, and each cell's place among them. An empty cell is ''."""
+        """Each cell's place among the column's distinct texts, and those texts. An empty cell is ''."""
         if column not in self.cells:
             return np.zeros(len(self), np.int32), [""]
-        coded = pc.dictionary_encode(self.cells[column])
-        texts = [_text(value) for value in coded.dictionary.to_pylist()]
-        if self.from_spreadsheet:
+        cells = self.cells[column]
+        if pa.types.is_dictionary(cells.type):  # its dictionary may hold much that these rows don't use
+            coded = pc.dictionary_encode(cells.indices)
+            values = cells.dictionary.take(coded.dictionary)
+        else:
+            coded = pc.dictionary_encode(cells)
+            values = coded.dictionary
+        texts = [_text(value) for value in values.to_pylist()]
+        if self.guarded:
             texts = [text[1:] if _GUARDED.match(text) else text for text in texts]
-        codes = coded.indices.cast(pa.int32()).fill_null(len(texts))
-        return codes.to_numpy(), [*texts, ""] if coded.null_count else texts
+        codes = to_numpy(coded.indices, np.int32)
+        if not coded.null_count:
+            return codes, texts
+        return np.where(is_filled(coded), codes, np.int32(len(texts))), [*texts, ""]
 
-    def mapped(self, column: str, meaning: Callable[[str], int], dtype: type[np.generic]) -> NDArray[Any]:
+    def mapped(self, column: str, meaning: Callable[[str], object], dtype: type[np.generic]) -> NDArray[Any]:
         """What each cell means. `meaning` is asked once for each distinct text."""
         codes, texts = self.texts(column)
         meanings: NDArray[Any] = np.array([meaning(text.strip()) for text in texts], dtype)[codes]
         return meanings
 
+    def truths(self, column: str) -> NDArray[np.bool_]:
+        truths = self.mapped(column, lambda text: _TRUTH.get(text.lower(), -1), np.int8)
+        self.refuse_any(truths < 0, column, f"the {column} {{}} is neither true nor false. Write 1 or 0.")
+        return truths > 0
+
     def filled_texts(self, column: str) -> dict[int, str]:
-        """The few cells of a sparse column that hold something, by their place in the sheet."""
-        codes, texts = self.texts(column)
-        filled = np.flatnonzero(np.array([bool(text.strip()) for text in texts], bool)[codes])
-        return {
-            index: texts[code] for index, code in zip(filled.tolist(), codes[filled].tolist(), strict=True)
-        }
+        """The cells of a sparse column that hold something, by their place in the sheet."""
+        filled = np.flatnonzero(self.filled(column))
+        codes, texts = self.take(filled, column).texts(column)
+        places = zip(filled.tolist(), codes.tolist(), strict=True)
+        return {index: texts[code] for index, code in places if texts[code].strip()}
 
 
 def _text(value: object) -> str:
@@ -124,16 +148,17 @@ def _text(value: object) -> str:
 
 def converted(sheets: Iterable[Sheet], convert: Callable[[Sheet], T], notes: list[str]) -> Iterator[T]:
     """Converts each sheet. A cell that is bad because the file stops in it costs only its row."""
-    for sheet in sheets:
+    for sheet in map(Sheet.without_blank_rows, sheets):
         try:
             if len(sheet):
                 yield convert(sheet)
         except CellError as error:
-            if error.column != sheet.open_column:
+            if error.column not in sheet.open_columns:
                 raise
-            notes.append(cut_off_note(sheet.rows[-1]))
+            cause = str(error).removeprefix(f"{sheet.name}: row {sheet.rows[-1]}: ")
+            notes.append(f"Row {sheet.rows[-1]}, the last, is left out and may be cut off: {cause}")
 
 
-def joined(parts: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+def joined(parts: list[Columns]) -> Columns:
     """The parts' columns end to end. The parts are emptied on the way, to hold each column only once."""
     return {column: np.concatenate([part.pop(column) for part in parts]) for column in list(parts[0])}

@@ -1,56 +1,240 @@
-"""The plain event table: from sheets of cells to an event log."""
+"""The plain event table: from sheets of cells to an event log.
+
+A table that memviz wrote has a `trace_info` cell, and is taken at its word. Of any other, what it
+leaves unsaid is inferred.
+"""
 
 from collections.abc import Collection, Iterable
+from typing import Any, cast, get_args, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
-from memviz.events import Action, EventLog, Frame, Mark, Metadata, Pool
+from memviz.events import Action, EventLog, Flag, Mark, Metadata, Pool, Reading, Stack
+from memviz.formats import plain_data, table_cells, table_pools
+from memviz.formats.handles import Handles
 from memviz.formats.headers import Spellings, plain
-from memviz.formats.sheet import Sheet, converted, joined
+from memviz.formats.lifetimes import constraints_fit
+from memviz.formats.sheet import Columns, Sheet, converted, joined
 
 REQUIRED = ("action", "address", "size")
-SPELLINGS: Spellings = dict.fromkeys(
-    (*REQUIRED, "time_ns", "device", "stream", "requested", "site", "label"), ()
-)
+FLAG_COLUMNS = {"gc": Flag.GC, "initial_state": Flag.INITIAL, "one_stream": Flag.ONE_STREAM}
+SPELLINGS: Spellings = {
+    **dict.fromkeys(
+        (*FLAG_COLUMNS, "label", "site", "stack_id", "stack_frames", "mark_kind", "mark_values"), ()
+    ),
+    **dict.fromkeys(("allocator", "family", "page_size", "untracked", "no_segments", "no_limit"), ()),
+    **dict.fromkeys(("device_free", "device_total", "block_name", "trace_info"), ()),
+    "action": ("event",),
+    "address": ("addr", "pointer", "ptr"),
+    "size": ("size_bytes", "size_b", "bytes"),
+    "requested": ("requested_bytes", "requested_b", "requested_size"),
+    "time_ns": ("timestamp_ns",),
+    "device": ("device_id",),
+    "pool": ("pool_id",),
+    "stream": ("stream_id",),
+    "thread": ("thread_id",),
+    "limit": ("pool_limit",),
+    "gc": ("freed_by_gc",),
+}
+
+ADDRESSED = (Action.RESERVE, Action.RELEASE, Action.ALLOC, Action.FREE)
+REQUESTS = (Action.ALLOC, Action.OOM)
+
+_SIZED = (Action.RESERVE, Action.RELEASE, *REQUESTS)
+_ACTIONS = {
+    **{action.name.lower(): action for action in Action},
+    **dict.fromkeys(("allocate", "malloc"), Action.ALLOC),
+    **dict.fromkeys(("deallocate", "dealloc"), Action.FREE),
+    "outofmemory": Action.OOM,
+}
+_ACTION_LIST = ", ".join(action.name.lower() for action in Action)
+_MARK_KINDS = get_args(get_type_hints(Mark)["kind"])
 
 
 def is_header(columns: Collection[str]) -> bool:
-    return "action" in columns and ("address" in columns or "size" in columns)
+    """Two of the three required columns are enough, so that the third can be asked for by name."""
+    return sum(column in columns for column in REQUIRED) >= 2 and "action" in columns
+
+
+def is_any(action: NDArray[np.uint8], wanted: Iterable[Action]) -> NDArray[np.bool_]:
+    return np.isin(np.arange(max(Action) + 1), list(wanted))[action]
 
 
 def read(sheets: Iterable[Sheet], name: str, notes: list[str]) -> EventLog:
-    actions = {action.name.lower(): action for action in Action}
-    sites = {"": 0}
-    marks: list[Mark] = []
+    builder = _Builder(notes)
+    parts = list(converted(sheets, builder.add, notes))
+    return (
+        builder.finish(joined(parts), name)
+        if parts
+        else EventLog.from_columns({"action": []}, meta=Metadata(notes=notes))
+    )
 
-    def convert(sheet: Sheet) -> dict[str, np.ndarray]:
-        part = {
-            column: sheet.integers(column)[0] for column in ("address", "size", "time_ns", "device", "stream")
-        }
-        part["action"] = sheet.mapped("action", lambda text: actions.get(plain(text), 0), np.uint8)
-        sheet.refuse_any(part["action"] == 0, "action", "{} is not an action.")
-        requested, given = sheet.integers("requested")
-        part["requested"] = np.where(given, requested, part["size"])
-        part["stack"] = sheet.mapped("site", lambda text: sites.setdefault(text, len(sites)), np.uint32)
-        part["rows"] = sheet.rows
-        codes, labels = sheet.texts("label")
-        marks.extend(Mark(labels[code]) for code in codes[part["action"] == Action.MARK])
+
+class _Builder:
+    def __init__(self, notes: list[str]) -> None:
+        self.notes = notes
+        self.count = 0
+        self.info: tuple[Metadata, list[Pool]] | None = None
+        self.pools, self.streams, self.threads = table_pools.Pools(), Handles("stream"), Handles("thread")
+        self.stacks: dict[Stack, int] = {(): 0}
+        self.stack_ids: dict[str, int] = {}
+        self.lost_stacks = False
+        self.marks: dict[int, Mark] = {}
+        self.readings: dict[int, Reading] = {}
+        self.block_names: list[str] = []
+
+    def add(self, sheet: Sheet) -> Columns:
+        part = _memory_columns(sheet)
+        action = part["action"]
+        infos = table_cells.decoded(sheet, "trace_info", table_cells.decode_info)
+        self.info = self.info or next(iter(infos.values()), None)
+        part["time_ns"], part["has_time"] = sheet.integers("time_ns", np.int64, exact=False)
+        part["flags"] = np.zeros(len(sheet), np.uint8)
+        for column in FLAG_COLUMNS.keys() & sheet.cells:
+            part["flags"][sheet.truths(column)] |= int(FLAG_COLUMNS[column])
+        part["stream"], part["thread"] = self.streams.of(sheet), self.threads.of(sheet)
+        part["pool"], part["stack"], part["row"] = self.pools.of(sheet), self._stacks(sheet), sheet.rows
+        marks, readings = _marks(sheet, action), self._readings(sheet, part)
+        # Nothing above has kept an event's number, so a sheet that was refused leaves no trace.
+        self.marks.update((self.count + index, mark) for index, mark in marks.items())
+        self.readings.update((self.count + index, reading) for index, reading in readings.items())
+        if "block_name" in sheet.cells:
+            self.block_names += sheet.mapped("block_name", str, np.object_)[action == Action.ALLOC].tolist()
+        if action[-1] in _SIZED:
+            self.notes += sheet.open_end_notes("address", "size", *["requested"] * (action[-1] in REQUESTS))
+        self.count += len(sheet)
         return part
 
-    parts = list(converted(sheets, convert, notes))
-    if not parts:
-        return EventLog.from_columns({"action": []}, meta=Metadata(notes=notes))
-    columns = joined(parts)
-    devices, columns["pool"] = np.unique(columns["device"], return_inverse=True)
-    streams, columns["stream"] = np.unique(columns["stream"], return_inverse=True)
-    has_segments = bool((columns["action"] == Action.RESERVE).any())
-    places = [site.rpartition(":") for site in sites if site]
-    return EventLog.from_columns(
-        columns,
-        pools=[Pool(device, has_segments=has_segments) for device in devices.tolist()],
-        streams=streams.tolist(),
-        stacks=[(), *((Frame(file, int(line)),) for file, _, line in places)],
-        marks=dict(zip(np.flatnonzero(columns["action"] == Action.MARK).tolist(), marks, strict=True)),
-        meta=Metadata(timed=bool(columns["time_ns"].any()), notes=notes),
-        rows=columns["rows"],
+    def _stacks(self, sheet: Sheet) -> NDArray[np.uint32]:
+        """A stack's frames stand on the first row that has its id. Failing that, the site is the stack."""
+        codes, ids = sheet.texts("stack_id")
+        for index, stack in table_cells.decoded(sheet, "stack_frames", table_cells.decode_stack).items():
+            self.stack_ids[ids[codes[index]]] = self._position(stack)
+        self.stack_ids.pop("", None)
+        self.lost_stacks |= any(text and text not in self.stack_ids for text in ids)
+        stacks = np.array([self.stack_ids.get(text, 0) for text in ids], np.uint32)[codes]
+        rest = np.flatnonzero(stacks == 0)
+        sites = sheet if len(rest) == len(sheet) else sheet.take(rest, "site")
+        stacks[rest] = sites.mapped(
+            "site", lambda site: self._position(table_cells.stack_of_site(site)), np.uint32
+        )
+        return stacks
+
+    def _position(self, stack: Stack) -> int:
+        return self.stacks.setdefault(stack, len(self.stacks))
+
+    def _readings(self, sheet: Sheet, part: Columns) -> dict[int, Reading]:
+        if not sheet.cells.keys() & {*Reading._fields, "no_limit"}:
+            return {}
+        values, given = map(np.stack, zip(*map(sheet.integers, Reading._fields), strict=True))
+        rows = np.flatnonzero(given.any(axis=0) | sheet.truths("no_limit"))
+        if not self.info:
+            rows = _without_repeats(rows, np.vstack([values[:, rows], given[:, rows]]), part)
+        cells = values[:, rows].astype(object)
+        cells[~given[:, rows]] = None
+        return dict(zip(rows.tolist(), map(Reading._make, cells.T.tolist()), strict=True))
+
+    def finish(self, columns: Columns, name: str) -> EventLog:
+        time = _filled_down(columns["time_ns"], columns.pop("has_time"))
+        allocs = int(np.count_nonzero(columns["action"] == Action.ALLOC))
+        if self.info:
+            meta, pools = self.info[0], self.pools.all + self.info[1]
+            self._check_constraints(meta, allocs)
+        else:
+            meta = Metadata(timed=bool(time.min() < time.max()))
+            pools = table_pools.infer(self.pools.all, columns["action"], columns["pool"])
+            self._carry_limits(columns["pool"])
+            time = self._rising(time, columns["row"]) if meta.timed else np.arange(len(time))
+        table_pools.check_devices(pools, name)
+        if self.lost_stacks and self.info:
+            self.notes.append(
+                "Some rows have a stack_id whose stack_frames are gone. Only their sites are known."
+            )
+        meta.notes += self.notes
+        return EventLog.from_columns(
+            columns | {"time_ns": time},
+            pools=pools,
+            streams=self.streams.values(),
+            threads=self.threads.values(),
+            stacks=list(self.stacks),
+            marks=self.marks,
+            readings=self.readings,
+            meta=meta,
+            rows=columns["row"],
+            block_names=self.block_names if len(self.block_names) == allocs > 0 else None,
+        )
+
+    def _check_constraints(self, meta: Metadata, allocs: int) -> None:
+        if not constraints_fit(meta.settings.get("lifetimes", {}), allocs):
+            del meta.settings["lifetimes"]
+            self.notes.append("The buffers' alignments and offsets don't match the rows, and are left out.")
+
+    def _carry_limits(self, pool: NDArray[np.uint16]) -> None:
+        """An empty limit is the pool's last one. No limit is written 0, as CuPy reports it."""
+        last: dict[int, int | None] = {}
+        for event, reading in self.readings.items():
+            if reading.limit is not None:
+                last[pool[event]] = reading.limit or None
+            self.readings[event] = reading._replace(limit=last.get(pool[event]))
+
+    def _rising(self, time: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        back = time[1:] < time[:-1]
+        if back.any():
+            self.notes.append(
+                f"Time runs backwards, first in row {rows[back.argmax() + 1]}. Events are taken in the order "
+                "of their rows: if the table was sorted by another column, sort it by time again."
+            )
+        return np.maximum.accumulate(time)
+
+
+def _memory_columns(sheet: Sheet) -> Columns:
+    action = sheet.mapped("action", lambda text: _ACTIONS.get(plain(text), 0), np.uint8)
+    sheet.refuse_any(~sheet.filled("action"), "action", "it has no action. Fill it in, or delete the row.")
+    sheet.refuse_any(action == 0, "action", f"{{}} is not an action. Use one of: {_ACTION_LIST}.")
+    address, has_address = sheet.integers("address")
+    size, has_size = sheet.integers("size")
+    requested, has_requested = sheet.integers("requested")
+    has_requested = has_requested & is_any(action, REQUESTS)
+    for column, given, actions in (("address", has_address, ADDRESSED), ("size", has_size, _SIZED)):
+        missing = ~given & is_any(action, actions)
+        needy = Action(action[missing.argmax()]).name.lower()
+        sheet.refuse_any(missing, column, f"the {needy} has no {column}. Fill it in, or delete the row.")
+    return {
+        "action": action,
+        "address": address,
+        "size": size,
+        "requested": np.where(has_requested, requested, size),
+    }
+
+
+def _marks(sheet: Sheet, action: NDArray[np.uint8]) -> dict[int, Mark]:
+    rows = np.flatnonzero(action == Action.MARK)
+    marks = sheet.take(rows, "label", "mark_kind", "mark_values")
+    codes, labels = marks.texts("label")
+    kinds = marks.mapped("mark_kind", lambda text: plain(text) or "point", np.object_)
+    marks.refuse_any(
+        ~np.isin(kinds, _MARK_KINDS), "mark_kind", "the mark_kind {} is not point, begin or end."
     )
+    values = table_cells.decoded(marks, "mark_values", plain_data.mark_values)
+    return {
+        row: Mark(labels[code], cast(Any, kind), values.get(index, {}))
+        for index, (row, code, kind) in enumerate(zip(rows.tolist(), codes.tolist(), kinds, strict=True))
+    }
+
+
+def _without_repeats(rows: NDArray[np.intp], values: NDArray[np.uint64], part: Columns) -> NDArray[np.intp]:
+    """Tables often repeat a pool's limit on every row. Only changes, ooms and the last row tell anything."""
+    order = np.argsort(part["pool"][rows], kind="stable")
+    keys = np.vstack([values, part["pool"][rows]])[:, order]
+    telling = np.ones(len(rows), bool)
+    telling[order[1:]] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
+    return rows[telling | (part["action"][rows] == Action.OOM) | (rows == rows.max(initial=0))]
+
+
+def _filled_down(time: NDArray[np.int64], given: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """A row with no time has that of the row above it."""
+    if given.all():
+        return time
+    source = np.where(given, np.arange(len(time)), given.argmax())
+    return time[np.maximum.accumulate(source)]

@@ -1,0 +1,29 @@
+import click
+
+from memviz.commands.shared import print_notes
+
+
+@click.command()
+@click.argument("trace")
+@click.option("-o", "--output", metavar="FILE", required=True, help="The file to write.")
+@click.option(
+    "--format",
+    type=click.Choice(["memviz", "csv", "tsv", "jsonl", "parquet", "lifetimes", "chrome"]),
+    help="[default: by the name of FILE]",
+)
+@click.option("--device", type=int, help="The device of a lifetime table. [default: the fullest]")
+def export(trace: str, output: str, format: str | None, device: int | None) -> None:
+    """Write a trace in another format.
+
+    \b
+    The name of FILE picks the format. Add .gz to compress it.
+      .memviz                    memviz's own log
+      .csv .tsv .jsonl .parquet  the plain event table
+      .lifetimes.csv             one block a row, for static planners
+      .json                      a Chrome trace, for Perfetto
+    """
+    from memviz import export, formats
+    from memviz.analysis import Analysis
+
+    analysis = Analysis(formats.read(trace))
+    print_notes([*analysis.notes, *export.export(analysis, output, format, device)])

@@ -1,0 +1,128 @@
+"""The plain event table as Parquet."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from memviz.events import MAX_EVENTS, EventLog
+from memviz.formats import limits, table
+from memviz.formats.headers import place_columns
+from memviz.formats.sheet import Sheet
+from memviz.progress import Task
+from memviz_collectors.errors import MemvizError
+
+NAME = "Parquet"
+
+_MAGIC = b"PAR1"
+_ROWS_A_SHEET = 2**17
+_BYTES_AN_EVENT = 48  # what an event takes in memory, however well the file packs it
+_FIX = "save it as CSV"
+
+
+def matches(head: bytes) -> bool:
+    return head.startswith(_MAGIC)
+
+
+def read(file: BinaryIO, name: str) -> EventLog:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(size - len(_MAGIC))
+    if file.read() != _MAGIC:
+        raise MemvizError(
+            f"{name}: is cut off, and Parquet keeps its index at the end. Write or copy it again."
+        )
+    return table.read(_sheets(file, name, size), name, [])
+
+
+def _sheets(file: BinaryIO, name: str, size: int) -> Iterator[Sheet]:
+    try:
+        yield from _batches(file, name, size)
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        cause = " ".join(str(error).split())[:120]
+        raise MemvizError(
+            f"{name}: is damaged Parquet, or past the limits ({cause}). Write it again."
+        ) from None
+
+
+def _batches(file: BinaryIO, name: str, size: int) -> Iterator[Sheet]:
+    import pyarrow.parquet as pq  # slow to import, and `matches` is asked of every table
+
+    options = {"thrift_container_size_limit": limits.MAX_PARQUET_PARTS, "pre_buffer": False}
+    index = pq.ParquetFile(file, **options)
+    fields = list(index.schema_arrow)
+    places = place_columns([field.name for field in fields], table.SPELLINGS, table.REQUIRED, name)
+    columns = {column: fields[place].name for column, place in places.items()}
+    for column, place in places.items():
+        _check_type(fields[place].type, column, name)
+    expanded = _claimed_bytes(index.metadata, set(columns.values()), name)
+    limits.check_expansion(name, size, expanded, _FIX)
+    # Text stays in dictionaries, or one long value on every row would fill the memory.
+    texts = [fields[place].name for place in places.values() if _is_text(fields[place].type)]
+    parquet = pq.ParquetFile(
+        file, metadata=index.metadata, read_dictionary=texts, page_checksum_verification=True, **options
+    )
+    done = 0
+    with Task("Reading", parquet.metadata.num_rows) as task:
+        for batch in parquet.iter_batches(_ROWS_A_SHEET, columns=list(columns.values()), use_threads=False):
+            batch.validate(full=True)
+            cells = {column: _plain(batch[field]) for column, field in columns.items()}
+            yield Sheet(name, cells, np.arange(done + 1, done + 1 + len(batch)))
+            done += len(batch)
+            task.update(done)
+    if done != parquet.metadata.num_rows:
+        raise ValueError(f"it claims {parquet.metadata.num_rows:,} rows and has {done:,}")
+
+
+def _claimed_bytes(metadata: Any, wanted: set[str], name: str) -> int:
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    rows = max(metadata.num_rows, sum(abs(group.num_rows) for group in groups))
+    if rows > MAX_EVENTS:
+        raise MemvizError(f"{name}: claims {rows:,} rows; the limit is {MAX_EVENTS:,}. Use a shorter trace.")
+    leaves = [
+        number for number in range(metadata.num_columns) if metadata.schema.column(number).path in wanted
+    ]
+    pages = sum(abs(group.column(leaf).total_uncompressed_size) for group in groups for leaf in leaves)
+    return int(max(rows * _BYTES_AN_EVENT, pages))
+
+
+def _is_text(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+
+
+def _is_time(kind: Any) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_duration(kind))
+
+
+def _check_type(kind: Any, column: str, name: str) -> None:
+    numeric = (
+        pa.types.is_integer,
+        pa.types.is_floating,
+        pa.types.is_decimal,
+        pa.types.is_boolean,
+        pa.types.is_null,
+    )
+    if not (
+        _is_text(kind) or any(test(kind) for test in numeric) or (column == "time_ns" and _is_time(kind))
+    ):
+        raise MemvizError(
+            f"{name}: its {column} column is of type {str(kind)[:40]}. Store numbers or text there."
+        )
+
+
+def _plain(cells: Any) -> Any:
+    """The cells as integers, floats or text."""
+    kind = cells.type
+    if _is_time(kind):
+        return cells.cast(pa.timestamp("ns") if pa.types.is_timestamp(kind) else pa.duration("ns")).view(
+            pa.int64()
+        )
+    if pa.types.is_dictionary(kind):
+        return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary.cast(pa.string()))
+    if (pa.types.is_floating(kind) and kind.bit_width > 16) or pa.types.is_integer(kind):
+        return cells
+    return cells.cast(pa.string())

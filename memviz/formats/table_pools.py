@@ -1,0 +1,109 @@
+"""The pools of a plain table: one for each device and pool name that its rows give."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.events import Action, Pool
+from memviz.formats import limits
+from memviz.formats.handles import first_rows
+from memviz.formats.numbers import NOTHING
+from memviz.formats.sheet import Sheet
+from memviz_collectors.errors import MemvizError
+
+_DEVICE = re.compile(r"(?:(?:cuda|gpu|device|dev)[: ]?)?(-?[0-9]{1,9})(?:[.,]0*)?")
+_NO_DEVICE = 2**31
+
+
+def _device(text: str) -> int:
+    match = _DEVICE.fullmatch(text.lower())
+    return int(match[1]) if match else 0 if text.lower() in (*NOTHING, "cuda", "gpu") else _NO_DEVICE
+
+
+class Pools:
+    def __init__(self) -> None:
+        self.all: list[Pool] = []
+        self._positions: dict[tuple[int, str], int] = {}
+
+    def of(self, sheet: Sheet) -> NDArray[np.uint16]:
+        """Each row's position in `all`."""
+        devices = sheet.mapped("device", _device, np.int64)
+        sheet.refuse_any(
+            devices == _NO_DEVICE, "device", "the device {} is not a number. Count devices from 0."
+        )
+        codes, names = sheet.texts("pool")
+        keys = devices * len(names) + codes
+        if (keys == keys[0]).all():  # the usual case needs no sorting
+            positions = np.full(
+                len(sheet), self._position(sheet, 0, int(devices[0]), names[codes[0]]), np.uint16
+            )
+        else:
+            _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+            found = {
+                row: self._position(sheet, row, int(devices[row]), names[codes[row]])
+                for row in sorted(firsts)
+            }
+            positions = np.array([found[row] for row in firsts], np.uint16)[groups]
+        self._read_details(sheet, positions)
+        return positions
+
+    def _position(self, sheet: Sheet, index: int, device: int, name: str) -> int:
+        key = device, name.strip() or Pool.name
+        if key not in self._positions:
+            if len(self.all) == limits.MAX_POOLS:
+                raise sheet.error(
+                    index, "pool", f"there are over {limits.MAX_POOLS:,} pools. Check that column."
+                )
+            self._positions[key] = len(self.all)
+            self.all.append(Pool(*key))
+        return self._positions[key]
+
+    def _read_details(self, sheet: Sheet, positions: NDArray[np.uint16]) -> None:
+        """A detail may stand on any row of its pool, or on all of them."""
+        for column in sheet.cells.keys() & {"allocator", "family", "page_size", "untracked", "no_segments"}:
+            values: NDArray[Any]
+            if column in ("allocator", "family"):
+                values = sheet.mapped(column, str, np.object_)
+            else:
+                values = sheet.truths(column) if column == "no_segments" else sheet.integers(column)[0]
+            given = np.flatnonzero(values)
+            firsts = first_rows(positions[given], len(self.all))
+            for row in given[firsts[firsts < len(given)]]:
+                detail: Any = (
+                    {"has_segments": False} if column == "no_segments" else {column: values.item(row)}
+                )
+                self.all[positions[row]] = replace(self.all[positions[row]], **detail)
+
+
+def check_devices(pools: list[Pool], name: str) -> None:
+    if len({pool.device for pool in pools}) > limits.MAX_DEVICES:
+        raise MemvizError(f"{name}: has over {limits.MAX_DEVICES:,} devices. Check its device column.")
+
+
+def infer(pools: list[Pool], action: NDArray[np.uint8], pool: NDArray[np.uint16]) -> list[Pool]:
+    """What a table of somebody else's doesn't say of its pools. Renumbers `pool` in place.
+
+    A pool that hands out blocks and never reserves shows no segments. A mark or a clear that names no
+    pool makes no pool of its own: it goes to the first one of its device.
+    """
+
+    def having(*actions: Action) -> NDArray[np.bool_]:
+        wanted = np.zeros(max(Action) + 1, bool)
+        wanted[list(actions)] = True
+        return np.bincount(pool[wanted[action]], minlength=len(pools)) > 0
+
+    reserves, allocs = having(Action.RESERVE), having(Action.ALLOC)
+    used = reserves | allocs | having(Action.RELEASE, Action.FREE, Action.OOM)
+    segments = (reserves | (~allocs & reserves.any())).tolist()
+    kept = [index for index, one in enumerate(pools) if used[index] or one.name != Pool.name] or [0]
+    if len(kept) < len(pools):
+        first_of_device = {pools[index].device: new for new, index in reversed(list(enumerate(kept)))}
+        numbers = np.array([first_of_device.get(one.device, 0) for one in pools], np.uint16)
+        numbers[kept] = np.arange(len(kept))
+        pool[:] = numbers[pool]
+    return [
+        replace(pools[index], has_segments=pools[index].has_segments and segments[index]) for index in kept
+    ]
