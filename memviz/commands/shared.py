@@ -1,6 +1,7 @@
 """Options and output that several commands have in common."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
@@ -24,6 +25,16 @@ class _Size(click.ParamType):
 SIZE = _Size()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option("--device", type=int, help="The device to look at. [default: the fullest]")
+
+
+def traces_argument(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`paths` and `scheduler`, for a command that takes one trace, many, or a folder."""
+    scheduler = click.option("--scheduler", metavar="ADDRESS", help="Read many traces on this Dask cluster.")
+    return click.argument("paths", metavar="TRACE...", nargs=-1, required=True)(scheduler(command))
+
+
+def are_many(paths: Sequence[str], scheduler: str | None) -> bool:
+    return len(paths) > 1 or os.path.isdir(paths[0]) or scheduler is not None
 
 
 def print_json(data: object) -> None:

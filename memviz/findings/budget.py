@@ -1,6 +1,6 @@
 """Limits that a run must keep, for CI."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from memviz.analysis import Analysis
@@ -25,6 +25,11 @@ def _apart(size: int, bound: int) -> tuple[str, str]:
     """Both in units, or to the byte where units would make them look the same."""
     texts = format_size(size), format_size(bound)
     return texts if texts[0] != texts[1] else (f"{size:,} B", f"{bound:,} B")
+
+
+def peaks_held(baseline: Analysis) -> dict[int, int]:
+    """All that a budget needs of a baseline."""
+    return {device.number: device.held for device in baseline.devices or [baseline.device()]}
 
 
 @dataclass(frozen=True)
@@ -61,12 +66,12 @@ class Budget:
         return baseline + parse_size(growth)
 
     def broken_by(
-        self, analysis: Analysis, findings: Sequence[Finding], baseline: Analysis | None
+        self, analysis: Analysis, findings: Sequence[Finding], baseline: Mapping[int, int] | None
     ) -> list[str]:
-        """A sentence for each limit that the run broke."""
+        """A sentence for each limit that the run broke. A trace of nothing is an error, not a pass."""
         broken = [
             f"{f'device {device.number}: ' if len(analysis.devices) > 1 else ''}{breach}"
-            for device in analysis.devices
+            for device in analysis.devices or [analysis.device()]
             for breach in self._breaches(analysis, device, baseline)
         ]
         failing = self._failing
@@ -80,7 +85,9 @@ class Budget:
             if finding.rank[0] <= worst or (finding.kind in failing and finding.severity != "info")
         ]
 
-    def _breaches(self, analysis: Analysis, device: Device, baseline: Analysis | None) -> Iterator[str]:
+    def _breaches(
+        self, analysis: Analysis, device: Device, baseline: Mapping[int, int] | None
+    ) -> Iterator[str]:
         figure = "peak reserved" if device.has_segments else "peak allocated"
         if self.max_reserved is not None and device.held > parse_size(self.max_reserved):
             held, most = _apart(device.held, parse_size(self.max_reserved))

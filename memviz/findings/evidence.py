@@ -112,7 +112,7 @@ class Evidence:
             site, sites = int(self.analysis.site_of(culprit)), self.analysis.sites
             frame = sites.frames[site]
             source = frame.text.strip() if frame else ""
-            fields.update(site=sites.names[site], source=source or None)
+            fields.update(site=sites.names[site], place=self.name(site), source=source or None)
             fields.update(stack=self.log.stacks[self.log.stack[culprit]])
         return Finding(device=self.device.number, **fields)
 

@@ -46,6 +46,7 @@ class Finding:
     device: int
     event: int  # the moment that shows it best
     site: str | None = None
+    place: str | None = None  # the site, with only as much of its path as tells it from the others
     source: str | None = None  # the text of the site's line
     stack: Stack = field(default=(), repr=False)
     evidence: dict[str, list[Row]] = field(default_factory=dict, repr=False)  # small tables, by heading

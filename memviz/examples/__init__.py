@@ -1,0 +1,1 @@
+"""The program that `memviz demo` records, and a recording of it for machines without CuPy."""

@@ -1,0 +1,62 @@
+"""What a worker sends back for one trace. It is small: the events stay where they were read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from memviz import formats
+from memviz.findings.budget import Budget
+from memviz.findings.finding import Finding
+from memviz.findings.verdict import Verdict, verdict
+from memviz.trace import Trace
+from memviz_collectors.errors import MemvizError
+
+
+@dataclass(frozen=True)
+class Rank:
+    """The figures are those of the device that first ran out, or else the fullest."""
+
+    path: str
+    error: str | None = None  # why the file couldn't be used
+    number: int | None = None  # the rank that the trace names
+    summary: dict[str, Any] = field(default_factory=dict, repr=False)
+    findings: list[Finding] = field(default_factory=list, repr=False)
+    verdict: Verdict | None = None  # None where nothing was recorded
+    needed: int = 0
+    held: int | None = None
+    efficiency: float | None = None
+    oom_ns: int | None = None  # the first oom, on the trace's own clock
+    started_ns: int | None = None
+    broken: list[str] = field(default_factory=list)  # what broke the budget
+
+
+def _examine(path: str, where: str, budget: Budget | None, baseline: Mapping[int, int] | None) -> Rank:
+    trace = Trace(replace(formats.read(where), name=path))
+    log, findings = trace.log, trace.findings()
+    rank = Rank(
+        path,
+        number=log.meta.rank,
+        summary=trace.summary(),
+        findings=[replace(finding, blocks=finding.blocks[:0].copy()) for finding in findings],
+        started_ns=log.meta.started_ns,
+        broken=budget.broken_by(trace.analysis, findings, baseline) if budget else [],
+    )
+    if not trace.analysis.devices:
+        return rank
+    device = trace.analysis.device()
+    return replace(
+        rank,
+        verdict=verdict(device, findings),
+        needed=device.pressure,
+        held=device.peak_reserved,
+        efficiency=device.efficiency,
+        oom_ns=int(log.time_ns[device.ooms[0].event]) if device.ooms else None,
+    )
+
+
+def examine(path: str, where: str, budget: Budget | None, baseline: Mapping[int, int] | None) -> Rank:
+    """Runs on a worker. `where` is the path made absolute, as a worker may start in another folder."""
+    try:
+        return _examine(path, where, budget, baseline)
+    except MemvizError as error:
+        return Rank(path, error=str(error).replace(where, path))

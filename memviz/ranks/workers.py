@@ -1,0 +1,106 @@
+"""Runs one function over many inputs, on local processes or on a Dask cluster."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+from memviz.progress import Task
+from memviz_collectors.errors import MemvizError
+
+_PATIENCE = 20  # seconds, for a scheduler to answer or to have a worker
+
+Result = TypeVar("Result")
+
+
+class _Workers(NamedTuple):
+    executor: Executor
+    alive: Callable[[], bool]
+
+
+@contextmanager
+def _local(count: int) -> Iterator[_Workers]:
+    others = set(multiprocessing.active_children())
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    executor = ProcessPoolExecutor(
+        min(count, cores),
+        multiprocessing.get_context("spawn"),
+        initializer=signal.signal,  # Ctrl-C is the parent's to answer
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
+    try:
+        yield _Workers(executor, lambda: True)
+    except BaseException:
+        for process in set(multiprocessing.active_children()) - others:
+            process.kill()
+        raise
+    finally:
+        executor.shutdown()
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[_Workers]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise MemvizError('--scheduler needs Dask. Install it with: pip install ".[cluster]"') from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = Client(address, timeout=_PATIENCE / 2, set_as_default=False)
+    except (OSError, ValueError):
+        raise MemvizError(f"{address}: no Dask scheduler answers. Check the address and port.") from None
+    with client:
+        yield _Workers(
+            client.get_executor(pure=False), lambda: client.status == "running" and client.nthreads()
+        )
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Processes that start in this block inherit the mask, so Ctrl-C can't catch them half started."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _gather(workers: _Workers, futures: Sequence[Future[Any]], task: Task, scheduler: str | None) -> None:
+    last_alive = time.monotonic()
+    while waiting := wait(futures, timeout=0.25).not_done:
+        task.update(len(futures) - len(waiting))
+        if workers.alive():
+            last_alive = time.monotonic()
+        elif time.monotonic() - last_alive > _PATIENCE:
+            raise MemvizError(f"{scheduler}: the cluster has no workers. Start some with `dask worker`.")
+
+
+def run_all(
+    work: Callable[..., Result], inputs: Sequence[tuple[Any, ...]], scheduler: str | None
+) -> list[Result | BaseException]:
+    """Each input's result, or what it raised. The inputs of a worker that dies are tried again."""
+    with (
+        _cluster(scheduler) if scheduler else _local(len(inputs)) as workers,
+        Task("Reading the traces", len(inputs)) as task,
+    ):
+        with _interrupts_held():
+            futures = [workers.executor.submit(work, *arguments) for arguments in inputs]
+        _gather(workers, futures, task, scheduler)
+        results: list[Result | BaseException] = [future.exception() or future.result() for future in futures]
+    # Dask retries by itself. A local pool fails all that was left, so halving isolates a deadly input.
+    lost = [index for index, result in enumerate(results) if isinstance(result, BrokenExecutor)]
+    if len(inputs) > 1:
+        for half in filter(None, (lost[: len(lost) // 2], lost[len(lost) // 2 :])):
+            for index, result in zip(
+                half, run_all(work, [inputs[at] for at in half], scheduler), strict=True
+            ):
+                results[index] = result
+    return results
