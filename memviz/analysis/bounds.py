@@ -23,6 +23,7 @@ from memviz_collectors.sizes import MAX_SIZE, format_size, parse_size
 Bounds = str | Iterable[str] | Mapping[str, Any]
 
 _DIMENSION = re.compile(r"\s*([^\W\d]\w*)\s*(?:(?:<=|≤)\s*(\d{1,18})\s*)?")
+_AFTER_LINE = re.compile(r"(.*:\d+)\s*(?:=(.*))?")  # a path may hold "=" too
 _SITES_LISTED = 8
 
 
@@ -63,7 +64,14 @@ def _pairs(bounds: Bounds) -> list[tuple[str, str]]:
             (site, "" if bound is None or bound is True else str(bound)) for site, bound in bounds.items()
         ]
     texts = [bounds] if isinstance(bounds, str) else bounds
-    return [(site.strip(), bound.strip()) for site, _, bound in (text.partition("=") for text in texts)]
+    return [_site_and_bound(text) for text in texts]
+
+
+def _site_and_bound(text: str) -> tuple[str, str]:
+    if match := _AFTER_LINE.fullmatch(text.strip()):
+        return match[1], (match[2] or "").strip()
+    site, _, bound = text.partition("=")
+    return site.strip(), bound.strip()
 
 
 def _largest(
@@ -107,7 +115,7 @@ def _widen(
     bound = max(extents) if stated is None else int(stated)
     if max(extents) > bound:
         raise MemvizError(
-            f"{analysis.log.name}: {dimension} reaches {max(extents)}, over its bound of {bound}. Raise the bound."
+            f"{analysis.log.name}: {dimension} reaches {max(extents)}, over its bound of {bound}. Raise it."
         )
     extent = np.array([0, *extents], np.uint64)[np.searchsorted(events, born)]
     rest, remainder = np.divmod(requests, np.maximum(extent, np.uint64(1)))

@@ -26,10 +26,14 @@ def load_named(reference: str) -> Any:
     try:
         exec(compile(source, file, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
+        ]
         where = f"{file}:{lines[-1]}" if lines else file
         raise MemvizError(f"{where}: raised {type(error).__name__} ({error}). Mend the file.") from error
     if not callable(found := getattr(module, name, None)):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == _MODULE]
-        raise MemvizError(f"{file}: has no {name}. Choose from what it defines: {', '.join(own) or 'nothing'}.")
+        raise MemvizError(
+            f"{file}: has no {name}. Choose from what it defines: {', '.join(own) or 'nothing'}."
+        )
     return found

@@ -1,8 +1,19 @@
 """What if: replays under other allocators and settings, and the search for advice."""
 
+from memviz.replay.advice import Advice, Change, advise
 from memviz.replay.allocators import allocator_names, find_allocator, register_allocator
 from memviz.replay.interventions import INTERVENTIONS
 from memviz.replay.prediction import replay
 from memviz.replay.settings import Setting
 
-__all__ = ["INTERVENTIONS", "Setting", "allocator_names", "find_allocator", "register_allocator", "replay"]
+__all__ = [
+    "INTERVENTIONS",
+    "Advice",
+    "Change",
+    "Setting",
+    "advise",
+    "allocator_names",
+    "find_allocator",
+    "register_allocator",
+    "replay",
+]

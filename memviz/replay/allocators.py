@@ -11,6 +11,7 @@ from memviz.replay.interventions import INTERVENTIONS
 from memviz.replay.model import Model
 from memviz.replay.models.cupy import CupyModel
 from memviz.replay.models.custom import CustomModel
+from memviz.replay.models.torch import TorchModel
 from memviz.replay.models.tvm import NaiveModel, PooledModel
 from memviz.replay.settings import Setting
 from memviz_collectors.errors import MemvizError
@@ -57,6 +58,7 @@ BUILT_IN = {
     allocator.name: allocator
     for allocator in (
         Allocator.compiled("cupy", CupyModel, "cupy"),
+        Allocator.compiled("torch", TorchModel, "torch"),
         Allocator.compiled("tvm-pooled", PooledModel, "tvm"),
         Allocator.compiled("naive", NaiveModel, None),
     )

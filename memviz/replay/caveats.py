@@ -16,7 +16,7 @@ from memviz_collectors.sizes import format_size
 def about_the_trace(analysis: Analysis, *, starts_cold: bool) -> Iterator[str]:
     known, log = recorded(analysis), analysis.log
     if known.guessed and known.peaks:
-        yield f"The trace names no allocator that memviz models; the {known.guessed} model reproduces it best."
+        yield f"The trace names no allocator that memviz models; {known.guessed} reproduces it best."
     yield known.fidelity()
     if known.scenario.script.last_ooms:
         yield (
@@ -31,7 +31,7 @@ def about_the_trace(analysis: Analysis, *, starts_cold: bool) -> Iterator[str]:
     elif known.warm:
         yield "The trace started on a warm pool, and the replay starts from the same segments and blocks."
     if untracked := sum(pool.untracked for pool in log.pools):
-        yield f"The trace started on a warm pool whose {format_size(untracked)} are untracked, and left out here."
+        yield f"The trace started on a warm pool, whose untracked {format_size(untracked)} is left out."
 
 
 def about_the_replay(analysis: Analysis, scenario: Scenario, outcomes: list[Outcome]) -> Iterator[str]:
@@ -39,12 +39,12 @@ def about_the_replay(analysis: Analysis, scenario: Scenario, outcomes: list[Outc
     if known.own_releases:
         releases = f"The recorded allocator gave back {counted(known.own_releases, 'segment')} by itself"
         if script.follows_pressure:
-            yield f"{releases}. With nothing changed, the replay does the same; a capacity lets the model decide."
+            yield f"{releases}. So does this replay; with a capacity, the model decides for itself."
         elif not scenario.capacities and not outcome.limits:
-            yield f"{releases}, as under pressure. This device has no bound; give a capacity to compare alike."
+            yield f"{releases}, as under pressure. Give a capacity to put this replay under it too."
     caught = sum(len(device.ooms) for device in analysis.devices) - len(script.last_ooms)
     if caught and not script.follows_pressure:
-        yield f"The program went on after {counted(caught, 'oom')}. Such a request, if served, is freed at once."
+        yield f"The program went on after {counted(caught, 'oom')}. If served here, those are freed at once."
     yield from _about_ties(analysis, outcomes)
     if outcome.ooms and not script.follows_pressure:
         yield f"The replay ends at its first oom, at {analysis.log.locate(outcome.events)} of the recording."
@@ -73,7 +73,7 @@ def _about_garbage(analysis: Analysis, event: int) -> Iterator[str]:
     garbage = live.size[np.flatnonzero(log.flags[live.died] & int(Flag.GC))]
     if len(garbage):
         yield (
-            f"At the predicted oom, {format_size(total(garbage))} in {counted(len(garbage), 'block')} is live "
-            "that the garbage collector later freed. An allocator that collects before it fails, as CuPy's "
-            "does, may get past it."
+            f"At the predicted oom, {format_size(total(garbage))} in {counted(len(garbage), 'block')} is "
+            "live that the garbage collector later freed. An allocator that collects before it fails, as "
+            "CuPy's does, may get past it."
         )

@@ -118,7 +118,8 @@ cdef class Engine:
             return True
         cdef uint64_t asked = self.pad(event, wanted)
         cdef Block block = Block(0, asked, 0, 0 if self.one_stream else self.stream[event], 0)
-        if not (self.start(model, event, &block) if self.flags[event] & INITIAL else self.serve(model, event, &block)):
+        cdef bint initial = self.flags[event] & INITIAL
+        if not (self.start(model, event, &block) if initial else self.serve(model, event, &block)):
             self.tape.write(OOM, device.first_pool + block.pool, block.stream, 0, block.size)
             self.ooms.append((event, model, gpu.reserved))
             return self.follows_pressure

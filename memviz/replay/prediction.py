@@ -41,13 +41,11 @@ def replay(
     log, columns = analysis.log, outcomes[0].tape.columns()
     source, action = columns.pop("source").astype(np.intp), columns["action"]
     marks = np.flatnonzero(action == int(Action.MARK))
-    return EventLog(
-        **columns,
-        flags=log.flags.take(source) & _KEPT_FLAGS.take(action),
-        time_ns=log.time_ns.take(source),
-        thread=log.thread.take(source),
-        stack=log.stack.take(source),
-        requested=_requested(log, source, action, columns["size"]),
+    columns |= {name: getattr(log, name).take(source) for name in ("flags", "time_ns", "thread", "stack")}
+    columns["flags"] &= _KEPT_FLAGS.take(action)
+    columns["requested"] = _requested(log, source, action, columns["size"])
+    return EventLog.from_columns(
+        columns,
         pools=outcomes[0].pools,
         streams=log.streams,
         threads=log.threads,

@@ -69,7 +69,7 @@ cdef class CheckedDevice:
         cdef uint64_t end = self.segments[start]
         block = _last_start_before(self.blocks, end)
         if block >= start:
-            raise AllocatorError(f"released the segment at {address:#x}, in which the block at {block:#x} is live")
+            raise AllocatorError(f"released the segment at {address:#x} with a live block at {block:#x}")
         self.device.release(start, end - start, self.streams[start], 0)
         self.segments.erase(start)
         self.streams.erase(start)
@@ -133,6 +133,7 @@ cdef object _call(method, tuple arguments):
     except AllocatorError:
         raise
     except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename[-4:] != ".pyx"]
+        frames = traceback.extract_tb(error.__traceback__)
+        frames = [frame for frame in frames if not frame.filename.endswith(".pyx")]
         where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         raise AllocatorError(f"raised {type(error).__name__} ({error}){where}") from error

@@ -1,0 +1,71 @@
+from typing import Any
+
+import click
+
+from memviz.commands.shared import SIZE, json_option, print_json, print_notes
+
+
+class _ListsOptions(click.Command):
+    """The lists come from the models, which only this command's own help may take the time to import."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from memviz.replay.allocators import BUILT_IN
+        from memviz.replay.interventions import INTERVENTIONS
+
+        lists = {f"Settings of {name}": allocator.settings for name, allocator in BUILT_IN.items()}
+        for heading, settings in {**lists, "Interventions, for any allocator": INTERVENTIONS}.items():
+            if settings:
+                with formatter.section(heading):
+                    formatter.write_dl([(setting.name, setting.help) for setting in settings], col_max=32)
+
+
+def _options(pairs: tuple[str, ...], bounds: tuple[str, ...]) -> dict[str, Any]:
+    from memviz.replay.interventions import INTERVENTIONS
+
+    options: dict[str, Any] = {"bounds": list(bounds)} if bounds else {}
+    for pair in pairs:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals):
+            raise click.BadParameter(f"write {pair!r} as KEY=VALUE.", param_hint="--set")
+        if any(setting.name == key and setting.type == "list" for setting in INTERVENTIONS):
+            options.setdefault(key, []).append(value)
+        else:
+            options[key] = value
+    return options
+
+
+@click.command(cls=_ListsOptions)
+@click.argument("path", metavar="TRACE")
+@click.option(
+    "--allocator",
+    metavar="NAME",
+    help="cupy, torch, tvm-pooled, naive, an installed one, or file.py:Class. [default: the trace's own]",
+)
+@click.option("--set", "pairs", metavar="KEY=VALUE", multiple=True, help="A setting or an intervention.")
+@click.option("--bound", "bounds", metavar="SITE[=BOUND]", multiple=True, help="Short for --set bounds=...")
+@click.option("--capacity", type=SIZE, help="The memory that the pools may take on each device.")
+@click.option("-o", "--output", metavar="FILE", help="Write the predicted trace, in any format of `export`.")
+@json_option
+def replay(
+    path: str,
+    allocator: str | None,
+    pairs: tuple[str, ...],
+    bounds: tuple[str, ...],
+    capacity: int | None,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Predict the run under another allocator, setting or device."""
+    from memviz import replay as replays
+    from memviz.commands.loading import load_named
+    from memviz.report.replay import print_replay
+    from memviz.trace import Trace, load
+
+    chosen = load_named(allocator) if allocator and ".py" in allocator else allocator
+    options = {"allocator": chosen, "capacity": capacity, **_options(pairs, bounds)}
+    trace = load(path)
+    predicted = Trace(replays.replay(trace.analysis, **options))
+    if output:
+        predicted.export(output)
+    print_json(predicted.summary()) if as_json else print_replay(trace, predicted)
+    print_notes(predicted.analysis.notes)

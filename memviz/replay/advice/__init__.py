@@ -1,0 +1,138 @@
+"""The search for changes that lower a run's peak, or get it past its oom."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from memviz.analysis import Analysis
+from memviz.analysis.devices import Device
+from memviz.progress import Task
+from memviz.replay.advice import cupy, torch, tvm
+from memviz.replay.advice.result import Advice, Change, Reference, shortlist
+from memviz.replay.advice.search import WORTHWHILE, OutOfBudget, Search
+from memviz.replay.caveats import about_the_trace
+from memviz.replay.recorded import recorded
+from memviz.text import counted
+from memviz_collectors.errors import MemvizError
+from memviz_collectors.sizes import format_size
+
+__all__ = ["Advice", "Change", "advise"]
+
+_CANDIDATES = {"cupy": cupy.candidates, "torch": torch.candidates, "tvm": tvm.candidates}
+
+_QUICK_EVENTS = 2_000_000  # all that a quick search may replay
+_CHECKS = 2  # passes that checking the model against the recording may take
+_LONG_TRACE = 500_000  # from here on, only the top change gets its smallest device
+_TOO_LONG = "The trace is too long to try {} here. Run `memviz advise` for the full search."
+
+
+def advise(analysis: Analysis, device: int | None = None, *, quick: bool = False) -> Advice:
+    """A quick search does a bounded amount of work, looks for no smallest device, and never raises."""
+    if not quick:
+        return _advise(analysis, analysis.device(device), quick=False)
+    try:
+        return _advise(analysis, analysis.device(device), quick=True)
+    except MemvizError as error:
+        return Advice(verdict=f"No change could be replayed: {error}", device=device)
+
+
+def _advise(analysis: Analysis, device: Device, *, quick: bool) -> Advice:
+    advice = Advice(
+        verdict="",
+        device=device.number,
+        pressure=device.pressure,
+        peak_reserved=device.peak_reserved,
+        device_allocations=len(device.growth) if device.has_segments else None,
+    )
+    if verdict := _why_not_search(analysis, device, quick=quick):
+        return replace(advice, verdict=verdict)
+    events = len(analysis.log)
+    search = Search(analysis, device, _QUICK_EVENTS - _CHECKS * events) if quick else Search(analysis, device)
+    notes = [*about_the_trace(analysis, starts_cold=True), *_about_the_search(search)]
+    changes: list[Change] = []
+    with Task("Trying changes") as task:
+        try:
+            propose = _CANDIDATES.get(search.choice.allocator.library or "")
+            for candidate in propose(search) if propose else ():
+                task.update(0)
+                changes += filter(None, [search.trial(candidate)])
+            changes = shortlist(changes)
+            verdict = _verdict(search, changes)
+        except OutOfBudget:
+            changes = shortlist(changes)
+            notes.append(_TOO_LONG.format("every change"))
+            verdict = _verdict(search, changes) if changes else notes[-1]
+    advice = replace(advice, verdict=verdict, changes=tuple(changes), notes=tuple(notes))
+    return advice if quick else _with_comparisons(advice, search)
+
+
+def _why_not_search(analysis: Analysis, device: Device, *, quick: bool) -> str | None:
+    if quick and analysis.log.meta.prediction:
+        return "This trace is a prediction. Ask for advice on the recorded run."
+    if not device.peak_reserved:
+        if device.ooms and not device.allocations:
+            return "The very first request failed, so no setting helps: the program itself must use less."
+        return (
+            "The trace doesn't show what its allocator held, so no change can be shown to help. To need less "
+            f"than {format_size(device.pressure)}, the program itself must use less."
+        )
+    if quick and (_CHECKS + 1) * len(analysis.log) > _QUICK_EVENTS:
+        return _TOO_LONG.format("changes")
+    return None
+
+
+def _with_comparisons(advice: Advice, search: Search) -> Advice:
+    number = search.device.number
+    references = []
+    for change, outcome in (
+        ("No pool", search.unbounded("naive")),
+        ("Clear at every allocation", search.unbounded(clear_every=1)),
+    ):
+        if not outcome.ooms:
+            references.append(
+                Reference(change, outcome.peak(number), outcome.gpus[number].device_allocations)
+            )
+    sized = advice.changes[: 1 if search.cost > _LONG_TRACE else None]
+    with Task("Finding the smallest device", len(sized) + 1) as task:
+        before = search.smallest_device({})
+        changes = list(advice.changes)
+        for position, found in enumerate(sized):
+            task.update(position + 1)
+            changes[position] = replace(found, smallest_device=search.smallest_device(found.options))
+    return replace(advice, changes=tuple(changes), smallest_device=before, references=tuple(references))
+
+
+def _about_the_search(search: Search) -> Iterator[str]:
+    analysis = search.analysis
+    if len(analysis.devices) > 1:
+        yield f"Changes are ranked for device {search.device.number}; none brings an oom on another."
+    ooms = sum(len(device.ooms) for device in analysis.devices)
+    if caught := ooms - len(recorded(analysis).scenario.script.last_ooms):
+        yield f"The program went on after {counted(caught, 'oom')}; those requests are left out."
+
+
+def _verdict(search: Search, changes: list[Change]) -> str:
+    device = search.device
+    needed, held = format_size(device.pressure), format_size(device.held)
+    if changes:
+        top = changes[0]
+        effect = f"the peak falls from {held} to {format_size(top.peak_reserved)}"
+        if search.peak_to_beat is None:
+            effect = f"the failed request is served, with a peak of {format_size(top.peak_reserved)}"
+        return f"{top.change}: {effect}."
+    if search.peak_to_beat is None:
+        need = format_size(max(device.pressure, device.ooms[-1].figures.requested + device.ooms[-1].size))
+        return (
+            f"No change that was tried gets past the oom. With the failed request the program needs {need} "
+            "at once: unless it is given that much, the program itself must use less."
+        )
+    fresh = format_size(search.peak_to_beat)
+    if recorded(search.analysis).warm and (search.ends_in_oom or search.peak_to_beat < 0.8 * device.held):
+        return (
+            f"A fresh pool serves this stretch in {fresh}, so most of what is wasted of the {held} held was "
+            f"lost before the trace began. Record from the program's start to test changes; for less than "
+            f"{needed}, the program itself must use less."
+        )
+    return (
+        f"No change that was tried lowers the peak of {held} by {WORTHWHILE:.0%}. The program needs {needed} "
+        "at once, so to go lower the program itself must use less."
+    )

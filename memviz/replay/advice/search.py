@@ -1,0 +1,181 @@
+"""Replays for their peaks alone, on the device that the run had, within a budget of events."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from memviz.analysis import Analysis
+from memviz.analysis.devices import Device
+from memviz.replay.advice.result import Candidate, Change
+from memviz.replay.recorded import recorded
+from memviz.replay.scenario import Choice, Outcome, Scenario, run
+from memviz.replay.what_if import what_if
+
+WORTHWHILE = 0.05  # of the peak; a smaller saving isn't worth a user's trouble
+
+_EVENTS_A_SCAN = 8_000_000  # a scan tries as many sizes as this allows, within the next two counts
+_FEWEST_SIZES, _MOST_SIZES = 6, 128
+_HALVINGS = 4
+_HEADROOMS = 1.1, 1.35, 2
+_SETUP_EVENTS = 2_000  # setting a replay up takes about as long as this many events
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+class Search:
+    def __init__(self, analysis: Analysis, device: Device, budget: float = math.inf) -> None:
+        self.analysis, self.device, self.budget = analysis, device, budget
+        self.cost = len(analysis.log) + _SETUP_EVENTS
+        self._sizes_a_scan = max(_FEWEST_SIZES, min(_MOST_SIZES, _EVENTS_A_SCAN // self.cost))
+        self._tie_rules = max(1, _EVENTS_A_SCAN // self.cost)
+        self._rooms = {other.number: room for other in analysis.devices if (room := _room(other))}
+
+    @cached_property
+    def choice(self) -> Choice:
+        """The model and the recorded settings of the pool that took the most from the device."""
+        segments = self.analysis.segments
+        mine = segments.device == self.device.number
+        pools = segments.pool[mine]
+        taken = {pool: segments.size[mine][pools == pool].sum(dtype=float) for pool in set(pools.tolist())}
+        return recorded(self.analysis).scenario.choices[max(taken, key=lambda pool: taken[pool])]
+
+    @cached_property
+    def ends_in_oom(self) -> bool:
+        last = recorded(self.analysis).scenario.script.last_ooms
+        return any(oom.event in last for oom in self.device.ooms)
+
+    @cached_property
+    def peak_to_beat(self) -> int | None:
+        """None if the run fails as it is. What a cold start or a model's error saves is not counted."""
+        known = recorded(self.analysis)
+        if known.exact and not known.warm and not self.ends_in_oom:
+            return self.device.held
+        unchanged = self._run(self._scenario({}).scripted(follows_addresses=not known.warm))
+        if unchanged.ooms:
+            return None if self.ends_in_oom else self.device.held
+        peak = unchanged.peak(self.device.number)
+        return peak if self.ends_in_oom else min(peak, self.device.held)
+
+    def trial(self, candidate: Candidate) -> Change | None:
+        """The candidate with its figures, if it helps and runs to the end however ties are broken."""
+        scenario, number, to_beat = self._scenario(candidate.options), self.device.number, self.peak_to_beat
+        first = self._run(scenario)
+        peak, price = first.peak(number), first.gpus[number].device_allocations
+        if first.ooms or (to_beat is not None and peak > to_beat * (1 - WORTHWHILE)):
+            return None
+        if 2 * (first.gpus[number].clears - len(self.analysis.clears)) > first.gpus[number].requests > 8:
+            return None  # as good as clearing at every allocation
+        outcomes = [first, *self._under_other_ties(scenario, first)]
+        peaks = [outcome.peak(number) for outcome in outcomes]
+        if any(outcome.ooms for outcome in outcomes) or (to_beat is not None and max(peaks) >= to_beat):
+            return None
+        return Change(
+            **vars(candidate),
+            peak_reserved=peak,
+            device_allocations=price,
+            peak_range=(min(peaks), max(peaks)),
+            saving=max((to_beat or self.device.held) - peak, 0),
+        )
+
+    def unbounded(self, allocator: str | None = None, **options: Any) -> Outcome:
+        return self._run(replace(self._scenario(options, allocator), capacities={}))
+
+    def smallest_device(self, options: Mapping[str, Any]) -> int | None:
+        cap = options.get("capacity") or math.inf
+
+        def on_device(size: int) -> Scenario:
+            scenario = self._scenario({**options, "capacity": min(size, cap)})
+            return replace(scenario, capacities={self.device.number: min(size, cap)})
+
+        roomy = self.unbounded(**{**options, "capacity": None})
+        return None if roomy.ooms else self._scan(on_device, roomy.peak(self.device.number))
+
+    def limits(self, option: str) -> list[int]:
+        """Values for a limiting option, each with headroom over the least that a scan found safe."""
+        top = self.peak_to_beat or self._rooms.get(self.device.number, self.device.held)
+        if top * (1 - WORTHWHILE) < self.device.pressure or self._sizes_a_scan * self.cost > self.budget / 2:
+            return []
+        safe = self._scan(lambda size: self._scenario({option: size}), top)
+        unit = 2**20 if (safe or 0) >= 2**24 else 512
+        return [math.ceil(safe * headroom / unit) * unit for headroom in _HEADROOMS] if safe else []
+
+    def _scan(self, scenario_at: Callable[[int], Scenario], top: int) -> int | None:
+        """Fitting is not monotonic, so this walks down from a size that fits to the first that doesn't."""
+
+        def fits(size: int) -> bool:
+            scenario = scenario_at(size)
+            first = self._run(scenario)
+            return not first.ooms and not any(other.ooms for other in self._under_other_ties(scenario, first))
+
+        fitting = next((size for size in (tidy(top), tidy(top * 1.5), tidy(top * 4)) if fits(size)), None)
+        if fitting is None:
+            return None
+        floor = min(max(self.device.pressure, 1), fitting)
+        # The steps are finest near the pressure, where failures are likeliest.
+        shares = ((step / self._sizes_a_scan) ** 2 for step in reversed(range(self._sizes_a_scan)))
+        for failing in dict.fromkeys([tidy(floor * (fitting / floor) ** share) for share in shares]):
+            if not fits(failing):
+                break
+            fitting = failing
+        else:
+            return fitting
+        for _ in range(_HALVINGS):
+            if (middle := tidy((failing + fitting) / 2)) < fitting:
+                failing, fitting = (failing, middle) if fits(middle) else (middle, fitting)
+        return fitting
+
+    def _scenario(self, options: Mapping[str, Any], allocator: str | None = None) -> Scenario:
+        """Every device is replayed, since a change holds for the whole program."""
+        options = dict(options)
+        capacity = options.pop("capacity", None)
+        if "bounds" in options or "own_pool" in options:
+            self._spend(2 * self.cost)
+        scenario = what_if(self.analysis, allocator, capacity, options).scenario
+        capacities, number = dict(self._rooms), self.device.number
+        totals = dict(recorded(self.analysis).scenario.totals)
+        if capacity:
+            capacities[number], totals[number] = min(capacity, capacities.get(number, capacity)), capacity
+        scenario = replace(scenario, capacities=capacities, totals=totals)
+        return scenario.scripted(follows_pressure=False, skips_caught_ooms=True)
+
+    def _under_other_ties(self, scenario: Scenario, first: Outcome) -> list[Outcome]:
+        rules = scenario.tie_rules[1 : self._tie_rules] if first.met_ties else ()
+        return [self._run(scenario, rule) for rule in rules]
+
+    def _run(self, scenario: Scenario, tie_rule: int | None = None) -> Outcome:
+        self._spend(self.cost)
+        return run(self.analysis, scenario, tie_rule=tie_rule)
+
+    def _spend(self, events: int) -> None:
+        if events > self.budget:
+            raise OutOfBudget
+        self.budget -= events
+
+
+def tidy(size: float) -> int:
+    """Rounded up to a figure that reads exactly in three digits, such as 161 MiB."""
+    unit = 1024 ** max((int(size).bit_length() - 1) // 10, 0)
+    step = unit / 100 if size < 10 * unit else unit / 10 if size < 100 * unit else unit
+    return (
+        min(math.ceil(math.ceil(size / step - 1e-6) * step), 2**63)
+        if size > 1024
+        else max(math.ceil(size), 1)
+    )
+
+
+def _room(device: Device) -> int | None:
+    """What the device is known to have had for its pools. None if nothing ever bounded them."""
+    if not device.has_segments:
+        return None
+    if device.ooms:
+        oom = device.ooms[-1]
+        hidden_limit = oom.cause == "limit" and oom.limit is None
+        return max(device.held, oom.held + (0 if hidden_limit else oom.device_free or 0))
+    last = next((e for e in reversed(device.readings) if device.readings[e].device_free is not None), None)
+    if last is None:
+        return None
+    return max(device.held, (device.at(last).reserved or 0) + (device.readings[last].device_free or 0))

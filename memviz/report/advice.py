@@ -1,0 +1,60 @@
+"""Advice on the terminal: one table to choose from, then what to paste for each row."""
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from memviz.replay import Advice, Change
+from memviz.report.console import console, table
+from memviz.text import printable
+from memviz_collectors.sizes import format_size
+
+
+def _peak(change: Change) -> str:
+    low, high = map(format_size, change.peak_range)
+    return format_size(change.peak_reserved) + (f" ({low} to {high})" if low != high else "")
+
+
+def _size(size: int | None) -> str:
+    return "" if size is None else format_size(size)
+
+
+def _overview(advice: Advice) -> Table:
+    grid = table("", "change", "peak reserved", "device\nallocations", "smallest\ndevice", left=2)
+    figures = format_size(advice.peak_reserved), f"{advice.device_allocations:,}"
+    grid.add_row("", "As recorded", *figures, _size(advice.smallest_device))
+    for number, change in enumerate(advice, 1):
+        grid.add_row(
+            str(number),
+            printable(change.change) + " (needs an edit)" * bool(change.edit),
+            _peak(change),
+            f"{change.device_allocations:,}",
+            _size(change.smallest_device),
+            style="bold" if number == 1 else None,
+        )
+    for line in advice.references:
+        figures = format_size(line.peak_reserved), f"{line.device_allocations:,}"
+        grid.add_row("", f"{line.change} (for reference)", *figures, style="dim")
+    return grid
+
+
+def _print_change(screen: Console, number: int, change: Change) -> None:
+    screen.print(Text(printable(f"{number}. {change.change}"), "bold"))
+    for sentence in filter(None, (change.edit, change.caution)):
+        screen.print(printable(sentence))
+    if change.code:
+        screen.print(Text("# Run this before the program allocates.", "dim"))
+    for line in change.paste.splitlines():  # flush left and unwrapped, so that it can be pasted
+        screen.print(Text(printable(line), "cyan"), soft_wrap=True)
+
+
+def print_advice(advice: Advice) -> None:
+    screen = console()
+    screen.print(Text(printable(advice.verdict), "bold green" if advice else "bold"))
+    if advice.peak_reserved:
+        screen.print(Text(f"Pressure, which no allocator can beat: {format_size(advice.pressure)}.", "dim"))
+        screen.print()
+        screen.print(_overview(advice))
+    for number, change in enumerate(advice, 1):
+        screen.print()
+        _print_change(screen, number, change)
