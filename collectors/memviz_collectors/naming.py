@@ -1,5 +1,6 @@
 """Chooses the file that a process records to."""
 
+import glob
 import itertools
 import os
 
@@ -42,8 +43,14 @@ def for_child(template: str, parents_rank: int | None) -> str:
     return next(name for name in names if not os.path.lexists(name))
 
 
+def children_pattern(template: str) -> str:
+    """A glob pattern for the names that `for_child` gives."""
+    stem, suffix = os.path.splitext(glob.escape(template))
+    return f"{stem}*{suffix}".replace("{pid}", "*").replace("{rank}", "*").replace("**", "*")
+
+
 def make_way(path: str, overwrite: bool) -> str:
-    """Returns where to create the log. An old one is unlinked, never truncated: a recorder may have it mapped."""
+    """Where to create the log. An old one is unlinked, never truncated: a recorder may have it mapped."""
     target = os.path.realpath(path)
     if os.path.exists(target):
         if not os.path.isfile(target):

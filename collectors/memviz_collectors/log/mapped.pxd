@@ -14,8 +14,8 @@ cdef class MappedFile:
     cdef size_t window_start, window_size, length
 
     cdef int create(self) noexcept
-    cdef int append(self, const uint8_t* record, size_t size) noexcept
-    cdef void append_last(self, const uint8_t* record, size_t size) noexcept
+    cdef int append(self, const uint8_t* data, size_t size) noexcept
+    cdef void append_last(self, const uint8_t* data, size_t size) noexcept
     cdef int move_window(self, size_t needed) noexcept
     cdef bint owns_descriptor(self) noexcept
     cdef void unmap(self) noexcept

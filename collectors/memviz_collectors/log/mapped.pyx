@@ -15,13 +15,13 @@ from posix.unistd cimport close, ftruncate, pwrite
 
 import os
 import zlib
+from collections import deque
 
 from memviz_collectors.log.records import Tag, header, record
 
 
 cdef extern from "<atomic>" namespace "std":
     void atomic_thread_fence(memory_order) noexcept
-
 
 
 cdef enum:
@@ -51,28 +51,28 @@ cdef class MappedFile:
         self.opened = True
         return self.append(<const uint8_t*>self.waiting.data(), self.waiting.size())
 
-    cdef int append(self, const uint8_t* record, size_t size) noexcept:
+    cdef int append(self, const uint8_t* data, size_t size) noexcept:
         cdef int error
         if self.closed:
             return 0
         if not self.opened:
-            self.waiting.append(<const char*>record, size)
+            self.waiting.append(<const char*>data, size)
             return 0
         if self.length + size + FAREWELL > self.window_start + self.window_size:
             error = self.move_window(size + FAREWELL)
             if error:
                 return error
-        self.append_last(record, size)
+        self.append_last(data, size)
         return 0
 
-    cdef void append_last(self, const uint8_t* record, size_t size) noexcept:
+    cdef void append_last(self, const uint8_t* data, size_t size) noexcept:
         """Appends within the window, using the room that is kept free if need be."""
         if self.window == NULL or self.length + size > self.window_start + self.window_size:
             return
         cdef uint8_t* out = self.window + (self.length - self.window_start)
-        memcpy(out + 1, record + 1, size - 1)
+        memcpy(out + 1, data + 1, size - 1)
         atomic_thread_fence(memory_order_release)
-        out[0] = record[0]  # until the tag is there, a reader sees the end of the log
+        out[0] = data[0]  # until the tag is there, a reader sees the end of the log
         self.length += size
 
     cdef int move_window(self, size_t needed) noexcept:
@@ -131,8 +131,7 @@ cdef class MappedFile:
                 piece = record(Tag.NOTE, note)
                 self.append_last(piece, len(piece))
             if self.owns_descriptor():
-                for piece in self.copy():
-                    pass
+                [piece] = deque(self.copy(), maxlen=1)
                 self.append_last(piece, len(piece))
                 ftruncate(self.descriptor, self.length)
         finally:

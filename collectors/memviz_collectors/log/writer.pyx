@@ -10,7 +10,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from memviz_collectors.log.packing cimport EVENT_ROOM, pack_event
-from memviz_collectors.vocabulary cimport FREE, GC, MARK
+from memviz_collectors.vocabulary cimport FREE, GC, INITIAL, MARK
 
 import os
 import time
@@ -150,9 +150,9 @@ cdef class Writer:
         if self.file.closed:
             return -1
         cdef unsigned long thread = PyThread_get_thread_ident()
-        cdef Event event = Event(
-            action, flags, 0, pool, 0, 0, self.stacks.current(), address, size, requested
-        )
+        cdef Event event = Event(action, flags, 0, pool, 0, 0, 0, address, size, requested)
+        if not flags & INITIAL:  # the line that started the recording didn't make what it found
+            event.stack = self.stacks.current()
         if action == FREE and thread == self.collecting_thread:
             event.flags |= GC
         self.place(&event, stream, thread)

@@ -1,0 +1,213 @@
+"""Taps CuPy's allocators, and handles all that is off the hot path: growth, failures, clears, the start."""
+
+import operator
+import threading
+from typing import Any
+
+import cupy
+from cupy.cuda import memory, runtime
+
+from memviz_collectors import virtual_gpu
+from memviz_collectors.cupy import allocators, internals, warm
+from memviz_collectors.cupy.pools import Pool, Pools, is_unpooled
+from memviz_collectors.cupy.taps import Taps, forwarder
+from memviz_collectors.cupy.tracker import Tracker
+from memviz_collectors.log.writer import Writer
+from memviz_collectors.sizes import MAX_SIZE
+from memviz_collectors.vocabulary import Action, Flag
+
+_BLOCK_UNIT = 512
+
+
+class CupyCollector:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._pools = Pools(writer)
+        self._tracker = Tracker(writer, memory.MemoryPointer, memory.PooledMemory, self._on_unusual_outcome)
+        self._taps = Taps(lambda error: writer.fail(f"memviz failed to follow CuPy ({error!r})"))
+        self._surveying = threading.RLock()
+        self._surveyed = False
+        try:
+            self._tap()
+            if writer.file.opened:  # a child process looks only once it allocates, which most never do
+                self._survey()
+        except BaseException:
+            self._untap()
+            raise
+
+    def flush(self) -> None:
+        """Nothing is held back."""
+
+    def stop(self) -> None:
+        try:
+            if not self._writer.closed:
+                self._pools.read_last()
+                if self._writer.pools and (gpu := virtual_gpu.current()) and gpu.read_back_at:
+                    self._writer.note(
+                        f"The program read device data at {gpu.read_back_at}. On the virtual GPU that is "
+                        "all zeros, so shapes and branches that depend on it may differ on a real one."
+                    )
+        finally:
+            self._untap()
+
+    def _tap(self) -> None:
+        taps, tracker = self._taps, self._tracker
+        for kind in vars(memory).values():
+            if isinstance(kind, type) and issubclass(kind, memory.BaseMemory):
+                taps.on_death(kind, tracker.died)
+        taps.on_call(memory.PooledMemory.free, before=lambda block, _: tracker.died(id(block)))
+        taps.on_call(memory.MemoryPool.free_all_blocks, before=self._on_clear)
+        self._tap_allocators(before=lambda allocator, size: self._survey())
+        allocators.wrap(taps)
+
+    def _tap_allocators(self, before: Any) -> None:
+        for function in (memory.MemoryPool.malloc, forwarder(memory._malloc)):
+            self._taps.on_call(function, before=before, after=self._tracker.allocated)
+
+    def _untap(self) -> None:
+        self._taps.remove()
+        allocators.unwrap()
+
+    def _survey(self) -> None:
+        """Logs the state in which CuPy was found. Other threads wait for that before they allocate."""
+        with self._surveying:
+            if self._surveyed:
+                return
+            self._surveyed = True
+            pools, unpooled = warm.survey()
+            # A pool that draws on another comes after it, so that its segments are known to be blocks.
+            for found in sorted(pools, key=lambda found: any(_is_pooled(s.memory) for s in found.segments)):
+                self._adopt(found)
+            for block in unpooled:
+                if not self._tracker.watches(block.memory):
+                    self._add_unpooled(block.memory, block.requested, 0, Flag.INITIAL)
+            if not self._writer.closed:
+                self._tap_allocators(before=self._measure_unseen if self._pools.with_untracked() else None)
+
+    def _adopt(self, found: warm.Pool) -> None:
+        if any(_is_pooled(segment.memory) for segment in found.segments):
+            self._note_nested_pool()
+            return
+        tracker, pool = self._tracker, self._pools.of_cupy(found.pool, found.device)
+        for segment in found.segments:
+            place = segment.memory.ptr, segment.size, segment.stream
+            tracker.add_segment(segment.memory, pool.owner, pool.number, *place, Flag.INITIAL)
+            for block in segment.blocks:
+                tracker.add_block(block.memory, block.requested, Flag.INITIAL)
+        self._pools.set_untracked(pool, self._unseen(pool))
+        self._pools.read(pool, self._writer.latest_event(pool.number), tracker.reserved(pool.number))
+
+    def _unseen(self, pool: Pool) -> int:
+        source = pool.owner and pool.owner()
+        return max(0, int(source.total_bytes()) - self._tracker.reserved(pool.number)) if source else 0
+
+    def _measure_unseen(self, allocator: object, size: object) -> None:
+        """Only by this can an untracked segment that is used again be told from a new one."""
+        for pool in self._pools.with_untracked():
+            pool.unseen = self._unseen(pool)
+
+    def _on_clear(self, source: Any, stream: Any) -> None:
+        if stream is not None and not hasattr(stream, "ptr"):  # CuPy is about to raise
+            return
+        self._survey()
+        try:
+            device = runtime.getDevice()
+        except runtime.CUDARuntimeError:  # likewise
+            return
+        if (inner := internals.device_pools(source).get(device)) is not None:
+            number = self._pools.of_cupy(inner, device).number
+            flags = 0 if stream is None else Flag.ONE_STREAM
+            self._writer.event(Action.CLEAR, number, stream=_handle(stream), flags=flags)
+
+    def _on_unusual_outcome(self, allocator: Any, size: Any, outcome: Any) -> None:
+        if _is_out_of_memory(outcome):
+            self._on_oom(allocator, min(operator.index(size), MAX_SIZE), outcome)
+        elif isinstance(outcome, memory.MemoryPointer) and outcome.mem.ptr and outcome.mem.size:
+            block = outcome.mem
+            requested = min(operator.index(size), block.size)
+            if not _is_pooled(block):
+                self._add_unpooled(block, requested, _handle(), 0)
+            elif (source := block.pool()) is not None:
+                self._add_outside_known_segments(block, requested, source)
+
+    def _add_outside_known_segments(self, block: Any, requested: int, source: Any) -> None:
+        chunk, tracker = internals.chunk_of(block), self._tracker
+        if chunk is None:
+            self._writer.note(
+                "This CuPy's pool is built in a way that memviz doesn't know: only blocks are shown."
+            )
+            self._add_unpooled(block, requested, _handle(), 0)
+            return
+        if _is_pooled(chunk.mem):
+            self._note_nested_pool()
+            return
+        pool = self._pools.of_cupy(source, block.device_id)
+        if (
+            chunk.prev is not None or chunk.next is not None
+        ):  # a new segment is never split, so this one is old
+            self._pools.set_untracked(pool, pool.untracked or self._unseen(pool))
+            tracker.add_loose_block(block, pool.number, requested, _handle())
+            return
+        is_old = block.size <= pool.unseen == self._unseen(pool)
+        place = block.ptr, block.size, _handle()
+        event = tracker.add_segment(chunk.mem, pool.owner, pool.number, *place, Flag.INITIAL if is_old else 0)
+        tracker.add_block(block, requested)
+        if is_old:
+            self._pools.set_untracked(pool, max(0, pool.untracked - block.size))
+        self._pools.grew(pool, event, tracker.reserved(pool.number))
+
+    def _add_unpooled(self, block: Any, requested: int, stream: int, flags: int) -> None:
+        tracker, pool = self._tracker, self._pools.of_kind(type(block), block.device_id)
+        event = tracker.add_loose_block(
+            block, pool.number, requested, stream, flags, is_unpooled(type(block))
+        )
+        self._pools.grew(pool, event, tracker.reserved(pool.number))
+
+    def _note_nested_pool(self) -> None:
+        self._writer.note(
+            "One pool takes its memory from another. Its segments are shown as that one's blocks."
+        )
+
+    def _on_oom(self, allocator: Any, requested: int, error: BaseException) -> None:
+        if vars(error).get("_memviz_logged"):  # it is passing from one allocator up through another
+            return
+        device = runtime.getDevice()
+        source = getattr(allocator, "__self__", allocator)
+        if isinstance(source, memory.MemoryPool):
+            source = internals.device_pools(source).get(device)
+        if isinstance(source, memory.SingleDeviceMemoryPool):
+            pool, size = self._pools.of_cupy(source, device), -(-requested // _BLOCK_UNIT) * _BLOCK_UNIT
+        else:
+            pool, size = self._pools.of_kind(_kind_made_by(allocator), device), requested
+        pool.oom_event = self._writer.event(Action.OOM, pool.number, 0, size, requested, _handle())
+        vars(error)["_memviz_logged"] = True
+        self._pools.read(pool, pool.oom_event)
+
+
+def _is_pooled(block: Any) -> bool:
+    return type(block) is memory.PooledMemory
+
+
+def _is_out_of_memory(outcome: Any) -> bool:
+    if isinstance(outcome, runtime.CUDARuntimeError):
+        return bool(outcome.status == runtime.errorMemoryAllocation)
+    return isinstance(outcome, MemoryError)
+
+
+def _kind_made_by(allocator: Any) -> type:
+    """The class of the block that a failed request would have got, as far as its allocator tells."""
+    source = getattr(allocator, "__self__", None)
+    kinds: list[tuple[bool, type]] = [
+        (allocator is memory._malloc, memory.Memory),
+        (allocator is memory.malloc_managed, memory.ManagedMemory),
+        (allocator is memory.malloc_async or isinstance(source, memory.MemoryAsyncPool), memory.MemoryAsync),
+        (isinstance(source, memory.PythonFunctionAllocator), memory.PythonFunctionAllocatorMemory),
+        (isinstance(source, memory.CFunctionAllocator), memory.CFunctionAllocatorMemory),
+    ]
+    return next((kind for matches, kind in kinds if matches), memory.UnownedMemory)
+
+
+def _handle(stream: Any = None) -> int:
+    """Of this stream or the current one. The per-thread default stream has one pointer, but many caches."""
+    pointer = (cupy.cuda.get_current_stream() if stream is None else stream).ptr
+    return threading.get_ident() if pointer == runtime.streamPerThread else int(pointer)

@@ -1,0 +1,148 @@
+# cython: language_level=3, auto_pickle=False
+"""The hot path: ties each block and segment to the life of the CuPy object that owns its memory.
+
+Objects are known by identity, and never referred to. A free or a release is logged just before it
+happens and an alloc just after, so an address is never seen in use twice, whatever threads do.
+"""
+
+cimport cython
+from cython.operator cimport dereference, predecrement
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libcpp.map cimport map
+from libcpp.pair cimport pair
+from libcpp.unordered_map cimport unordered_map
+from libcpp.vector cimport vector
+
+from memviz_collectors.log.writer cimport Writer
+from memviz_collectors.vocabulary cimport ALLOC, FREE, RELEASE, RESERVE
+
+ctypedef pair[size_t, uint64_t] Key  # the identity of a pool's weak reference, and an address
+
+
+cdef struct Segment:
+    size_t pool
+    uint64_t size
+    uint64_t stream
+    size_t blocks
+
+
+cdef struct Block:
+    size_t pool
+    uint64_t address
+    uint64_t size
+    uint64_t requested
+    uint64_t stream
+    Segment* segment  # NULL where none is known
+    bint own_segment  # with no pool, each block is taken from the device and goes back to it
+
+
+cdef inline size_t identity_of(thing) noexcept:
+    return <size_t><void*>thing
+
+
+@cython.final
+cdef class Tracker:
+    """`otherwise` gets each outcome of an allocator that is not a block in a known segment."""
+
+    cdef Writer writer
+    cdef object pointer_type, pooled_type, otherwise
+    cdef map[Key, Segment] segments
+    cdef unordered_map[size_t, Key] segment_keys
+    cdef unordered_map[size_t, Block] blocks
+    cdef unordered_map[size_t, uint64_t] reserved_bytes
+
+    def __init__(self, Writer writer not None, pointer_type, pooled_type, otherwise):
+        self.writer, self.otherwise = writer, otherwise
+        self.pointer_type, self.pooled_type = pointer_type, pooled_type
+
+    def allocated(self, allocator, size, outcome):
+        if isinstance(outcome, self.pointer_type):
+            memory = outcome.mem
+            if self.blocks.count(identity_of(memory)):  # one allocator passed the request to another
+                return
+            if type(memory) is self.pooled_type and self.add_block(memory, size):
+                return
+        self.otherwise(allocator, size, outcome)
+
+    def died(self, size_t identity):
+        if self.blocks.count(identity):
+            self.remove_block(identity)
+        elif self.segment_keys.count(identity):
+            self.remove_segment(identity)
+
+    def watches(self, memory):
+        return bool(self.blocks.count(identity_of(memory)) or self.segment_keys.count(identity_of(memory)))
+
+    def reserved(self, size_t pool):
+        return self.reserved_bytes[pool]
+
+    def add_segment(
+        self, memory, owner, size_t pool, uint64_t address, uint64_t size, uint64_t stream, uint8_t flags=0
+    ):
+        """`owner` is the weak reference by which the pool's blocks name it. The caller keeps it alive."""
+        cdef Key key = Key(identity_of(owner), address)
+        event = self.writer.now(RESERVE, pool, address, size, size, stream, flags)
+        self.segments[key] = Segment(pool, size, stream, 0)
+        self.segment_keys[identity_of(memory)] = key
+        self.reserved_bytes[pool] += size
+        return event
+
+    cpdef bint add_block(self, memory, uint64_t requested, uint8_t flags=0) except -1:
+        """Logs a pool's block if it lies in a known segment, and returns whether it does."""
+        cdef uint64_t address = memory.ptr, size = memory.size
+        cdef size_t owner = identity_of(memory.pool)
+        after = self.segments.upper_bound(Key(owner, address))
+        if after == self.segments.begin():
+            return False
+        cdef Key key = dereference(predecrement(after)).first
+        cdef Segment* segment = &dereference(after).second
+        if key.first != owner or address - key.second >= segment.size:
+            return False
+        cdef Block block = Block(segment.pool, address, size, requested, segment.stream, segment, False)
+        self.log(ALLOC, &block, flags)
+        self.blocks[identity_of(memory)] = block
+        segment.blocks += 1
+        return True
+
+    def add_loose_block(
+        self, memory, size_t pool, uint64_t requested, uint64_t stream, uint8_t flags=0,
+        bint own_segment=False,
+    ):
+        cdef Block block = Block(pool, memory.ptr, memory.size, requested, stream, NULL, own_segment)
+        if own_segment:
+            self.writer.now(RESERVE, pool, block.address, block.size, block.size, stream, flags)
+            self.reserved_bytes[pool] += block.size
+        event = self.log(ALLOC, &block, flags)
+        self.blocks[identity_of(memory)] = block
+        return event
+
+    cdef int64_t log(self, uint8_t action, const Block* block, uint8_t flags) except -2:
+        return self.writer.now(
+            action, block.pool, block.address, block.size, block.requested, block.stream, flags
+        )
+
+    cdef int remove_block(self, size_t identity) except -1:
+        cdef Block block = self.blocks[identity]
+        self.log(FREE, &block, 0)
+        if self.blocks.erase(identity) and block.segment != NULL:
+            block.segment.blocks -= 1
+        if block.own_segment:
+            self.writer.now(RELEASE, block.pool, block.address, block.size, block.size, block.stream, 0)
+            self.reserved_bytes[block.pool] -= block.size
+        return 0
+
+    cdef int remove_segment(self, size_t identity) except -1:
+        cdef Key key = self.segment_keys[identity]
+        cdef Segment* segment = &self.segments[key]
+        cdef vector[size_t] orphans
+        if segment.blocks:  # a CuPy 13 pool that is dropped takes its live blocks' memory with it
+            for entry in self.blocks:
+                if entry.second.segment == segment:
+                    orphans.push_back(entry.first)
+            for orphan in orphans:
+                self.died(orphan)
+        self.writer.now(RELEASE, segment.pool, key.second, segment.size, segment.size, segment.stream, 0)
+        self.reserved_bytes[segment.pool] -= segment.size
+        self.segments.erase(key)
+        self.segment_keys.erase(identity)
+        return 0

@@ -1,0 +1,59 @@
+"""`memviz run`: records a whole program, and says afterwards where the trace is."""
+
+import glob
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from memviz_collectors import launcher, naming, recording, virtual_gpu
+from memviz_collectors.messages import tell
+from memviz_collectors.session import Session
+
+
+def run_recorded(
+    target: str,
+    args: Sequence[str],
+    *,
+    is_module: bool,
+    path: str | None,
+    overwrite: bool,
+    collectors: Sequence[str],
+) -> NoReturn:
+    program = launcher.prepare(target, args, is_module=is_module)
+    stem = target if is_module else os.path.splitext(os.path.basename(os.path.abspath(target)))[0]
+    path = naming.unused(stem) if path is None else path
+    session = recording.begin(path, "host", overwrite=overwrite, collectors=collectors)
+    if is_module:
+        session.writer.describe(command=shlex.join(["-m", target, *args]))
+    process, pattern = os.getpid(), naming.children_pattern(os.path.abspath(path))
+    earlier = set(glob.glob(pattern))
+
+    def finish() -> None:
+        recording.end()
+        if os.getpid() == process:  # a forked child comes this way too
+            others = len(set(glob.glob(pattern)) - earlier)
+            tell(_closing_line(session, path, others))
+
+    launcher.run(program, finish)
+
+
+def _closing_line(session: Session, template: str, others: int) -> str:
+    writer, path = session.writer, naming.fill(template)
+    if others:
+        pattern = naming.children_pattern(template)
+        return (
+            f"recorded this process in {path}, and {others:,} more beside it. Next: memviz summary {pattern}"
+        )
+    if writer.pools:
+        events = f"{writer.count:,} event{'' if writer.count == 1 else 's'}"
+        return f"recorded {events} in {path}. Next: memviz summary {shlex.quote(path)}"
+    if "cupy" in session.names and virtual_gpu.current() is None and _found_no_gpu():
+        return f"{path} is empty: CuPy found no GPU. Add --virtual-gpu 16GiB to run without one."
+    return f"{path} is empty: this process allocated nothing through {' or '.join(session.names)}."
+
+
+def _found_no_gpu() -> bool:
+    error = getattr(sys, "last_value", None)
+    return any(word in str(error) for word in ("InsufficientDriver", "NoDevice", "libcuda."))
