@@ -13,7 +13,7 @@ from memviz.analysis import Analysis
 from memviz.events import EventLog
 from memviz.files import PathLike
 from memviz.findings import diagnose
-from memviz.findings.budget import Budget
+from memviz.findings.budget import Budget, peaks_held
 from memviz.findings.finding import Finding
 
 if TYPE_CHECKING:
@@ -127,7 +127,8 @@ class Trace:
 
     def check(self, budget: Budget, baseline: Trace | None = None) -> list[str]:
         """Internal: what broke a budget."""
-        return budget.broken_by(self.analysis, self.findings(), baseline.analysis if baseline else None)
+        peaks = peaks_held(baseline.analysis) if baseline else None
+        return budget.broken_by(self.analysis, self.findings(), peaks)
 
     def export(self, path: PathLike, format: str | None = None) -> None:
         """Writes the trace in the format that is named, or that the file's ending implies."""

@@ -71,6 +71,8 @@ class Device:
         )
         peaks = [self._figures(event, values) for event, values in sweep.peaks(position)]
         self.at_pressure, self.at_allocated_peak, self.at_reserved_peak, self.at_stranded_peak = peaks
+        if self.at_pressure.reserved == self.at_reserved_peak.reserved and self.pressure:
+            self.at_reserved_peak = self.at_pressure  # of the moments that held the most, the busiest
         self.final = self.at(len(log) - 1)
 
     def _figures(self, event: int, values: list[int]) -> Figures:
@@ -102,11 +104,11 @@ class Device:
 
     @property
     def moments(self) -> dict[str, Figures]:
-        """The named moments at which a split is worth showing."""
+        """The named moments at which a split is worth showing. Peaks that coincide are given once."""
         moments = {"pressure peak": self.at_pressure}
-        if self.has_segments:
+        if self.has_segments and self.at_reserved_peak != self.at_pressure:
             moments["reserved peak"] = self.at_reserved_peak
-        if self.at_stranded_peak.stranded:
+        if self.at_stranded_peak.stranded and self.at_stranded_peak not in moments.values():
             moments["stranded peak"] = self.at_stranded_peak
         return {**moments, "end": self.final}
 

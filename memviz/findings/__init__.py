@@ -23,6 +23,7 @@ _RULES = (
     growth.stale_cache,
     growth.other_stream,
     growth.policy,
+    growth.warm_cache,
     rounding.rounding,
     leak.leak,
     gc_held.gc_held,

@@ -102,10 +102,8 @@ class Budget:
             yield f"efficiency is {format_share(device.efficiency)}, under the budget of {format_share(least)}."
         if baseline is not None:
             # Ranks run on different devices, so a baseline of one device stands for any.
-            before = (
-                next((d for d in baseline.devices if d.number == device.number), None) or baseline.device()
-            )
-            if device.held > self._allowed_over(before.held):
-                now, then = _apart(device.held, before.held)
+            before = baseline.get(device.number, max(baseline.values()))
+            if device.held > self._allowed_over(before):
+                now, then = _apart(device.held, before)
                 allowed = DEFAULT_GROWTH if self.max_growth is None else self.max_growth
                 yield f"{figure} grew from {then} in the baseline to {now}; {allowed} is allowed."

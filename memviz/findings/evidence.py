@@ -22,6 +22,9 @@ from memviz_collectors.sizes import format_size
 WORTH_A_WARNING = 0.25
 WORTH_A_MENTION = 0.05
 
+SHORT_LIFE = 0.1  # of the run
+_FEW_EVENTS = 16  # a short life in any run: an expression or two
+
 _MIB = 2**20
 _ROWS = 5
 
@@ -67,6 +70,9 @@ class Evidence:
 
     def layout(self, event: int) -> Layout:
         return self.analysis.layout(event, self.device.number)
+
+    def short_lived(self, blocks: Blocks) -> NDArray[np.bool_]:
+        return blocks.freed & (blocks.died - blocks.born <= max(SHORT_LIFE * self.span, _FEW_EVENTS))
 
     def freed_by_gc(self, blocks: Blocks) -> NDArray[np.bool_]:
         flags = self.log.flags[np.minimum(blocks.died, len(self.log) - 1)]

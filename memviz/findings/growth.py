@@ -114,4 +114,25 @@ def _rule(cause: str) -> Callable[[Evidence], Iterator[Finding]]:
     return find
 
 
+def warm_cache(evidence: Evidence) -> Iterator[Finding]:
+    """A pool that was found warm may hold much that the trace can't account for."""
+    device, segments = evidence.device, evidence.analysis.segments
+    event = device.at_pressure.event
+    live = segments.live_at(event)
+    live = live[segments.device[live] == device.number]
+    grown = total(segments.size[live[np.isin(segments.reserve[live], device.growth.event)]])
+    idle = (device.at_pressure.cached or 0) - grown
+    if evidence.grade(idle) == "warning":
+        yield evidence.finding(
+            kind="stale_cache",
+            severity="info",
+            bytes=idle,
+            title=f"{format_size(idle)} was cached before the trace began, and idle even at its peak.",
+            detail="The program may have needed it earlier, or outgrown it; the trace doesn't show which.",
+            fix="Record from the start of the program to see why it was taken. Clearing the pool gives it back.",
+            event=event,
+            culprit=None,
+        )
+
+
 stale_cache, other_stream, policy = map(_rule, _WORDS)

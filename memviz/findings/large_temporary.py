@@ -5,13 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from memviz.analysis.figures import total
-from memviz.findings.evidence import Evidence, sentence
+from memviz.findings.evidence import SHORT_LIFE, Evidence, sentence
 from memviz.findings.finding import Finding
 from memviz.findings.library_cache import cache_of
 from memviz_collectors.sizes import format_size
 
-_SHORT_LIVED = 0.1  # of the run
-_FEW_EVENTS = 16  # always short: an expression or two
 _WORTH_A_MENTION = 1 / 3  # of the pressure
 _WORTH_A_WARNING = 0.5
 _OUTSIZED = 3  # times the largest lasting block: the temporary dwarfs the data it is made from
@@ -40,8 +38,9 @@ def large_temporary(evidence: Evidence) -> Iterator[Finding]:
     device = evidence.device
     live = evidence.layout(device.at_pressure.event).blocks
     lifetime = live.died - live.born
-    short = live.freed & (lifetime <= max(_SHORT_LIVED * evidence.span, _FEW_EVENTS))
-    short &= (lifetime < lifetime.max(initial=0)) | (lifetime <= _SHORT_LIVED * evidence.span)
+    short = evidence.short_lived(live)
+    # In a run of a few events, the block that lives longest is the program's data.
+    short &= (lifetime < lifetime.max(initial=0)) | (lifetime <= SHORT_LIFE * evidence.span)
     short &= ~evidence.freed_by_gc(live) & (cache_of(evidence, live) < 0)
     blocks, lasting = live[short], live[~short]
     size = total(blocks.requested)
@@ -53,6 +52,8 @@ def large_temporary(evidence: Evidence) -> Iterator[Finding]:
     outsized = len(inputs) and int(blocks.requested.max()) >= _OUTSIZED * int(inputs.max())
     alarming = outsized and not recurring and size >= max(_WORTH_A_WARNING * device.pressure, evidence.floor)
     shares = evidence.shares(blocks.born, blocks.requested)
+    if not alarming and not shares[0].site:
+        return  # no harm, and no line to look at
     # Of several lines with like shares, the first one made what the others work on.
     top = min(
         (share for share in shares if share.bytes >= 0.9 * shares[0].bytes), key=lambda s: s.events.min()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from memviz.analysis.devices import Device
+from memviz.analysis.sites import NO_STACK
 from memviz.events import EventLog
 from memviz.findings.finding import Finding
 from memviz.text import counted
@@ -30,7 +31,10 @@ def verdict(device: Device, findings: Sequence[Finding]) -> Verdict:
         )
     for finding in findings:
         if finding.device == device.number and finding.severity != "info":
-            return Verdict(finding.severity, figures, finding.title)
+            named = finding.place in (None, NO_STACK) or finding.kind == "oom"
+            return Verdict(
+                finding.severity, figures, finding.title + ("" if named else f" See {finding.place}.")
+            )
     if not device.has_segments:
         return Verdict("healthy", figures, "Healthy, as far as blocks alone can show.")
     if (device.efficiency or 1) < _LOW_EFFICIENCY:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from memviz.findings.comparison import Change, DeviceComparison
 from memviz.findings.verdict import format_share
-from memviz.report.console import console, table
+from memviz.report.console import BLANK, console, table
 from memviz.text import counted, printable
 from memviz_collectors.sizes import format_size
 
@@ -57,7 +57,7 @@ def _print_device(screen: Console, comparison: DeviceComparison, title: str) -> 
             )
             sizes = (f"{format_size(side.bytes)} ({side.severity})" if side else "–" for side in entry)
             grid.add_row(entry.finding.kind, status, printable(entry.finding.place or ""), *sizes)
-        screen.print("", grid)
+        screen.print(BLANK, grid)
 
     changed = [site for site in comparison.sites if site.weight]
     if changed:
@@ -67,7 +67,7 @@ def _print_device(screen: Console, comparison: DeviceComparison, title: str) -> 
                 " (new)" if site.before is None else " (gone)" if site.after is None else ""
             )
             grid.add_row(printable(label), *(_difference(*figure) for figure in site.figures.items()))
-        screen.print("", grid)
+        screen.print(BLANK, grid)
     if len(changed) > _SITES:
         screen.print(f"… and {counted(len(changed) - _SITES, 'more site')}; --json lists all.")
     if len(changed) < len(comparison.sites):

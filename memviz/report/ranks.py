@@ -4,7 +4,7 @@ from rich.text import Text
 
 from memviz.findings.verdict import format_share
 from memviz.ranks import Rank, Survey
-from memviz.report.console import console, table
+from memviz.report.console import BLANK, console, table
 from memviz.report.terminal import STATUS_STYLES, print_findings
 from memviz.text import counted, printable
 from memviz_collectors.sizes import format_size
@@ -40,7 +40,7 @@ def print_survey(survey: Survey) -> None:
             status, word = top_finding(rank)
             figures = format_size(rank.needed), format_size(rank.held), format_share(rank.efficiency)
             grid.add_row(printable(survey.name(rank)), Text(word, STATUS_STYLES[status]), *figures)
-    screen.print("", grid)
+    screen.print(BLANK, grid)
     if len(ranks) > _ROWS:
         screen.print(Text(f"… and {len(ranks) - _ROWS:,} that held less; --json lists all.", "dim"))
     print_findings(screen, [(shared.finding, survey.where(shared)) for shared in survey.findings])

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from memviz.analysis.devices import Device
 from memviz.analysis.figures import PARTS, Figures
+from memviz.analysis.sites import NO_STACK
 from memviz.findings.finding import Finding, Row
 from memviz.findings.verdict import origin, verdict
-from memviz.report.console import console, table
+from memviz.report.console import BLANK, console, table
 from memviz.terms import PART_COLOURS
 from memviz.text import counted, printable
 from memviz.trace import Trace
@@ -20,8 +20,7 @@ from memviz_collectors.sizes import format_size
 STATUS_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold cyan", "healthy": "bold green"}
 
 _GLYPHS = dict(zip(PARTS, "█▓▒░", strict=True))  # the parts stay apart without colour
-_FINDINGS_IN_FULL = 3
-_FINDINGS_LISTED = 8
+_FINDINGS_AT_LEAST, _FINDINGS_AT_MOST = 2, 6
 
 
 def _bar(figures: Figures, most: int, width: int) -> Text:
@@ -65,50 +64,50 @@ def _inline(rows: Sequence[Row]) -> str:
     )
 
 
-def print_finding(screen: Console, finding: Finding, *, in_full: bool, where: str = "") -> None:
+def _print_finding(screen: Console, finding: Finding, where: str) -> None:
     grid = Table.grid(padding=(0, 1))
     grid.add_column(width=7, style="dim")
     grid.add_column(overflow="fold")
-    title = Text.assemble((printable(finding.title), "bold"), (f" [{finding.kind}{where}]", "dim"))
+    tag = printable(f" [{', '.join(filter(None, (finding.kind, where)))}]")
+    title = Text.assemble((printable(finding.title), "bold"), (tag, "dim"))
     grid.add_row(Text(finding.severity, f"not dim {STATUS_STYLES[finding.severity]}"), title)
-    if finding.stack and finding.site:
-        line = Text.assemble((printable(finding.site), "cyan"), "  " + printable(finding.source or ""))
-        grid.add_row("at", line)
-    if in_full:
-        grid.add_row("why", printable(finding.detail))
+    if finding.place and finding.place != NO_STACK:
+        grid.add_row(
+            "at", Text.assemble((printable(finding.place), "cyan"), "  ", printable(finding.source or ""))
+        )
+    grid.add_row("why", printable(finding.detail))
+    if finding.severity != "info":
         for heading, rows in finding.evidence.items():
-            if len(rows) > 1:
+            if len(rows) > 1 or (rows and rows[0].label not in (finding.place, NO_STACK)):
                 grid.add_row("", Text(printable(f"{heading}: {_inline(rows)}"), "dim"))
         grid.add_row("fix", printable(finding.fix))
         if finding.saving:
-            grid.add_row("saves", Text(printable(finding.saving), "green"))
-    screen.print(Padding(grid, (1, 0, 0, 0), expand=False))
+            grid.add_row("replay", Text(printable(finding.saving), "green"))
+    screen.print(BLANK, grid)
+
+
+def print_findings(screen: Console, findings: Sequence[tuple[Finding, str]]) -> None:
+    """Each finding comes with a word on where it was found, which may be empty."""
+    serious = sum(finding.severity != "info" for finding, _ in findings)
+    shown = min(max(serious, _FINDINGS_AT_LEAST), _FINDINGS_AT_MOST)
+    for finding, where in findings[:shown]:
+        _print_finding(screen, finding, where)
+    if rest := [finding.kind for finding, _ in findings[shown:]]:
+        screen.print(Text(f"\nAlso: {', '.join(dict.fromkeys(rest))}. `memviz report` shows all.", "dim"))
 
 
 def print_summary(trace: Trace) -> None:
     """Notes are not part of it: they go to standard error."""
     screen, findings, devices = console(), trace.findings(), trace.analysis.devices
-    several = len(devices) > 1
     for device in devices:
-        status, figures, _ = verdict(device, findings)
-        screen.print(Text(f"Device {device.number}: " * several + figures, STATUS_STYLES[status]))
-        screen.print(Text(printable(origin(trace.log)), "dim"))
-        screen.print()
-        screen.print(_split(device, screen.width))
+        status, figures, reason = verdict(device, findings)
+        screen.print(Text(f"Device {device.number}: " * (len(devices) > 1) + figures, "bold"))
+        screen.print(Text(printable(reason), STATUS_STYLES[status]))
+        screen.print(BLANK, _split(device, screen.width))
         if len(device.growth):
             screen.print(Text(_growth(device), "dim"))
-        if status == "healthy":
-            screen.print(Text(f"\n{verdict(device, findings).reason}", "green"))
-        mine = [finding for finding in findings if finding.device == device.number]
-        for position, finding in enumerate(mine[:_FINDINGS_LISTED]):
-            print_finding(
-                screen, finding, in_full=position < _FINDINGS_IN_FULL and finding.severity != "info"
-            )
-        if len(mine) > _FINDINGS_LISTED:
-            screen.print(
-                f"\n… and {counted(len(mine) - _FINDINGS_LISTED, 'more finding')}; --json lists all."
-            )
-        if device is not devices[-1]:
-            screen.print()
+        print_findings(screen, [(finding, "") for finding in findings if finding.device == device.number])
+        screen.print()
     if not devices:
-        screen.print(printable(f"{trace.log.name}: nothing was recorded."))
+        screen.print("Nothing was recorded.")
+    screen.print(Text(printable(origin(trace.log)), "dim"))
