@@ -3,6 +3,7 @@ from numpy.typing import NDArray
 
 def size_blocks(
     action: NDArray[np.uint8],
+    flags: NDArray[np.uint8],
     address: NDArray[np.uint64],
     requested: NDArray[np.uint64],
     size: NDArray[np.uint64],

@@ -10,9 +10,10 @@ from libcpp.map cimport map
 import numpy as np
 
 from memviz_collectors.torch.rules cimport SMALL_BLOCK, round_request
-from memviz_collectors.vocabulary cimport ALLOC, FREE, RELEASE, RESERVE
+from memviz_collectors.vocabulary cimport ALLOC, FREE, INITIAL, RELEASE, RESERVE
 
 cdef struct Range:
+    uint64_t start
     uint64_t end
     int32_t pool
 
@@ -30,7 +31,7 @@ cdef Range* containing(Ranges& ranges, uint64_t address) noexcept:
 cdef int cut(Ranges& ranges, uint64_t start, uint64_t end) except -1:
     cdef Range* around = containing(ranges, end)
     if around:
-        ranges[end] = Range(around.end, around.pool)
+        ranges[end] = Range(end, around.end, around.pool)
     around = containing(ranges, start)
     if around:
         around.end = start
@@ -42,6 +43,7 @@ cdef int cut(Ranges& ranges, uint64_t start, uint64_t end) except -1:
 
 def size_blocks(
     const uint8_t[::1] action,
+    const uint8_t[::1] flags,
     const uint64_t[::1] address,
     const uint64_t[::1] requested,
     uint64_t[::1] size,
@@ -86,11 +88,13 @@ def size_blocks(
                     ruled[i] = room
             if not size[i]:
                 size[i] = ruled[i]
-            if at != live.begin():
-                # If the settings changed during the run, the block below may have been sized too large.
+            if segment and at != live.begin() and not flags[i] & INITIAL:
+                # A block starts where its hole does, which shows the true end of the block below. That
+                # one may date from before the trace, or from other settings.
                 other = deref(predecrement(at)).second
-                if requested[other] <= address[i] - address[other] < size[other]:
-                    size[other] = address[i] - address[other]
+                room = address[i] - address[other]
+                if address[other] >= segment.start and requested[other] <= room <= size[other] + SMALL_BLOCK:
+                    size[other] = room
             live[address[i]] = i
         elif action[i] == RESERVE or action[i] == RELEASE:
             segment = containing(ranges, address[i])
@@ -100,5 +104,5 @@ def size_blocks(
             if end > address[i]:
                 cut(ranges, address[i], end)
                 if action[i] == RESERVE:
-                    ranges[address[i]] = Range(end, pool[i])
+                    ranges[address[i]] = Range(address[i], end, pool[i])
     return by_rule

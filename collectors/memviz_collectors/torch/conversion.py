@@ -120,7 +120,7 @@ class _Converter:
         known = np.flatnonzero((events["action"] == Action.ALLOC) & (events["size"] > 0))
         codes = np.arange(FAMILY * len(self.snapshot.families))
         by_rule = size_blocks(
-            *(events[name] for name in ("action", "address", "requested", "size", "pool")),
+            *(events[name] for name in ("action", "flags", "address", "requested", "size", "pool")),
             (codes % FAMILY == 0).view(np.uint8),
             np.array(parse_divisions(self.settings.get("roundup_power2_divisions")), np.uint64),
             max_split_size(self.settings),

@@ -1,7 +1,7 @@
 """The allocator's settings, under the names of PYTORCH_CUDA_ALLOC_CONF."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 MIB = 2**20
@@ -10,6 +10,8 @@ SMALL_SEGMENT = 2 * MIB
 LARGE_SEGMENT_MB = 20
 UNLIMITED = 2**64 - 1
 
+_MAX_MB = 2**40
+_ONLY_IN_TEXT = re.compile(r"(large_segment_size_mb|max_non_split_rounding_mb):([0-9]{1,12})")
 _INTERVALS = 16  # roundup_power2_divisions has a value for each power of two from 1 MiB
 
 
@@ -17,31 +19,42 @@ def read_settings(recorded: object) -> dict[str, Any]:
     """The settings in a snapshot's `allocator_settings` that affect placement and aren't the default."""
     if not isinstance(recorded, dict):
         return {}
-    settings = _read_conf(recorded.get("PYTORCH_CUDA_ALLOC_CONF"))
+    conf = recorded.get("PYTORCH_CUDA_ALLOC_CONF")
+    text = "".join(conf[:4096].split()) if isinstance(conf, str) else ""
+    settings: dict[str, Any] = {key: int(value) for key, value in _ONLY_IN_TEXT.findall(text)}
     split = recorded.get("max_split_size")
-    if isinstance(split, int) and MIB <= split < 2**62:
+    if isinstance(split, int) and 0 < split < 2**62:
         settings["max_split_size_mb"] = split // MIB
     threshold = recorded.get("garbage_collection_threshold")
-    if isinstance(threshold, float) and 0 < threshold < 1:
+    if isinstance(threshold, float) and threshold:
         settings["garbage_collection_threshold"] = threshold
     if recorded.get("expandable_segments") is True:
         settings["expandable_segments"] = True
     if divisions := _read_divisions(recorded.get("roundup_power2_divisions")):
         settings["roundup_power2_divisions"] = divisions
+    while wrong := next(refusals(settings), None):
+        del settings[wrong[0]]
     return settings
 
 
-def _read_conf(conf: object) -> dict[str, Any]:
-    """The settings that a snapshot gives only inside the text of the variable."""
-    text = "".join(conf[:4096].split()) if isinstance(conf, str) else ""
-    settings: dict[str, Any] = {}
-    for key, value in re.findall(
-        r"(large_segment_size_mb|max_non_split_rounding_mb):([1-9][0-9]{0,8})", text
-    ):
-        settings[key] = int(value)
-    for value in re.findall(r"per_process_memory_fraction:(0?\.[0-9]+)", text):
-        settings["memory_fraction"] = float(value)
-    return settings
+def refusals(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The settings that PyTorch would refuse, each with what it takes instead. None is the default."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    large = given.get("large_segment_size_mb", LARGE_SEGMENT_MB)
+    if not 10 < large <= _MAX_MB:
+        yield "large_segment_size_mb", "a number of MiB above 10"
+    for key in ("max_split_size_mb", "max_non_split_rounding_mb"):
+        if not large <= given.get(key, large) <= _MAX_MB:
+            yield key, f"a number of MiB from {large}, the size of a large segment"
+    if not 0 <= given.get("garbage_collection_threshold", 0) < 1:
+        yield "garbage_collection_threshold", "a number between 0 and 1"
+    for key in ("memory_fraction", "per_process_memory_fraction"):
+        if not 0 < given.get(key, 1) <= 1:
+            yield key, "a number above 0, up to 1"
+    try:
+        parse_divisions(given.get("roundup_power2_divisions"))
+    except ValueError:
+        yield "roundup_power2_divisions", "a power of two, or a list such as [256:1,512:2,>:4]"
 
 
 def _read_divisions(recorded: object) -> int | str:
@@ -78,4 +91,4 @@ def parse_divisions(setting: object) -> list[int]:
 
 def max_split_size(settings: Mapping[str, Any]) -> int:
     megabytes = settings.get("max_split_size_mb")
-    return min(megabytes * MIB, UNLIMITED) if megabytes else UNLIMITED
+    return int(megabytes) * MIB if megabytes else UNLIMITED

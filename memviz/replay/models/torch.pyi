@@ -1,0 +1,3 @@
+from memviz.replay.model import Model
+
+class TorchModel(Model): ...
