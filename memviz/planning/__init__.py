@@ -38,7 +38,7 @@ def plan(
     problem = Problem(
         ids=selection.ids(),
         sizes=selection.sizes(bounds),
-        conflicts=Lifetimes(selection.born, selection.died),
+        conflicts=Lifetimes(selection.born, selection.died, selection.times()),
         alignments=selection.alignments(alignment),
         fixed=selection.fixed(),
         limits=parse_limits(pools),

@@ -1,8 +1,9 @@
 """Judges a plan from the problem as it was stated. It shares no code with any planner."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from memviz.planning.conflicts import Lifetimes
+from memviz.planning.conflicts import Graph, Lifetimes
 from memviz.planning.overlaps import find_overlap
 from memviz.planning.problem import NO_POOL, Placement, Problem
 
@@ -22,26 +23,30 @@ def find_fault(problem: Problem, placement: Placement) -> str | None:
     for rule, broken in rules.items():
         if len(buffers := np.flatnonzero(broken & (pools != NO_POOL))):
             return f"buffer {ids[buffers[0]]}, at offset {offsets[buffers[0]]}, {rule}"
-    if pair := _overlapping_pair(problem, placement):
-        return f"buffers {ids[min(pair)]} and {ids[max(pair)]} conflict, yet share memory"
+    for pool in range(len(problem.limits)):
+        if pair := _overlap(problem.conflicts, (pools == pool) & (problem.sizes > 0), offsets, problem.sizes):
+            return f"buffers {ids[min(pair)]} and {ids[max(pair)]} conflict, yet share memory"
     return None
 
 
-def _overlapping_pair(problem: Problem, placement: Placement) -> tuple[int, int] | None:
-    conflicts, starts = problem.conflicts, placement.offsets
-    ends = starts + problem.sizes
-    for pool in range(len(problem.limits)):
-        here = (placement.pools == pool) & (problem.sizes > 0)
-        buffers = np.flatnonzero(here)
-        if isinstance(conflicts, Lifetimes):
-            times = np.concatenate([conflicts.died[buffers], conflicts.born[buffers]])
-            changes = np.concatenate([~buffers, buffers])[np.argsort(times, kind="stable")]
-            if pair := find_overlap(changes, starts, ends):
-                return pair
-            continue
-        for buffer in buffers.tolist():
-            others = conflicts[buffer]
-            others = others[here[others] & (starts[others] < ends[buffer]) & (ends[others] > starts[buffer])]
-            if len(others):
-                return buffer, int(others[0])
+def _overlap(
+    conflicts: Lifetimes | Graph,
+    here: NDArray[np.bool_],
+    starts: NDArray[np.uint64],
+    sizes: NDArray[np.uint64],
+) -> tuple[int, int] | None:
+    buffers, ends = np.flatnonzero(here), starts + sizes
+    if isinstance(conflicts, Lifetimes):
+        buffers = buffers[np.argsort(starts[buffers])]
+        # One integer holds a change's time and then its number, so at equal times deaths sort first.
+        times = np.concatenate([conflicts.died[buffers], conflicts.born[buffers]], dtype=np.int64)
+        numbers = np.arange(len(buffers))
+        keys = np.sort((times << 32) + np.concatenate([~numbers, numbers]))
+        pair = find_overlap(keys.astype(np.int32), starts[buffers], ends[buffers])
+        return pair and (int(buffers[pair[0]]), int(buffers[pair[1]]))
+    for buffer in buffers.tolist():
+        others = conflicts[buffer]
+        others = others[here[others] & (starts[others] < ends[buffer]) & (ends[others] > starts[buffer])]
+        if len(others):
+            return buffer, int(others[0])
     return None

@@ -12,16 +12,19 @@ from memviz.planning.fit import GraphSpace, Space, TimeSpace
 from memviz.planning.skyline import Skyline
 from memviz_collectors.errors import MemvizError
 
+Times = tuple[NDArray[np.int64], NDArray[np.int64]]
+
 
 class Lifetimes:
     """Buffer i lives from event `born[i]` up to but not at `died[i]`. No list of pairs is ever kept.
 
-    `lower` and `upper` count in sections instead: a new one starts only where a birth follows a death.
-    That keeps every conflict, and makes lifetimes meet end to end wherever they can.
+    `times` are those two moments as the user knows them. `lower` and `upper` count in sections instead:
+    a new one starts only where a death follows a birth. That keeps every conflict, and makes lifetimes
+    meet end to end wherever they can.
     """
 
-    def __init__(self, born: NDArray[np.integer[Any]], died: NDArray[np.integer[Any]]) -> None:
-        self.born, self.died = born, died
+    def __init__(self, born: NDArray[np.int32], died: NDArray[np.int32], times: Times) -> None:
+        self.born, self.died, self.times = born, died, times
         turns = np.zeros(2 * int(died.max(initial=0)) + 2, np.bool_)  # at each event a death, then a birth
         deaths, births = 2 * died.astype(np.intp), 2 * born.astype(np.intp) + 1
         turns[deaths] = turns[births] = True

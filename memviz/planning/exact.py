@@ -9,9 +9,10 @@ import time
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memviz.planning.conflicts import Lifetimes
 from memviz.planning.greedy import greedy
@@ -54,9 +55,12 @@ def installed() -> bool:
 
 
 def can_solve(problem: Problem, most_pairs: int) -> bool:
-    """Whether the conflicts are few enough, and the solver's signed 64 bits hold every area and sum."""
-    area = (problem.sizes + float(problem.grain)) @ problem.conflicts.reach
-    return bool(problem.conflicts.counts.sum() <= 2 * most_pairs and area < 2**62)
+    return bool(problem.conflicts.counts.sum() <= 2 * most_pairs) and _holds(problem, len(problem.sizes))
+
+
+def _holds(problem: Problem, duration: int) -> bool:
+    """Whether the solver's signed 64 bits hold any sum of sizes, and any area over this duration."""
+    return (int(problem.sizes.max()) + problem.grain) * max(duration, len(problem.sizes)) < 2**62
 
 
 class Solver:
@@ -86,7 +90,7 @@ class Solver:
         self._cleanup.close()
 
     def _send(self) -> None:
-        columns = self._problem.sizes + self._padding, self._lifetimes.lower, self._lifetimes.upper
+        columns = self._problem.sizes + self._padding, *self._times()
         seconds = self._problem.seconds_left()
         request = {
             "path": [str(entry) for entry in sys.path],
@@ -97,6 +101,14 @@ class Solver:
         with suppress(BrokenPipeError):  # it has died already, which `result` reports
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
             self._process.stdin.flush()
+
+    def _times(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The solver ranks buffers by duration, and misses plans if it sees sections in place of times."""
+        lower, upper = self._lifetimes.times
+        first = int(lower.min())
+        if _holds(self._problem, int(upper.max()) - first):
+            return lower - first, upper - first
+        return self._lifetimes.lower, self._lifetimes.upper
 
     def _stop(self) -> None:
         self._process.kill()

@@ -71,7 +71,7 @@ class Plan:
     def _columns(self) -> dict[str, NDArray[Any]]:
         columns = {"id": self._ids}
         if self._selection:
-            columns["lower"], columns["upper"] = self._selection.lower_and_upper()
+            columns["lower"], columns["upper"] = self._selection.times()
         columns |= {"size": self._placement.sizes, "offset": self._placement.offsets}
         if len(self.pool_sizes) > 1:
             columns["pool"] = self._placement.pools

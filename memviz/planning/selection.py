@@ -11,6 +11,7 @@ from memviz.analysis import Analysis
 from memviz.analysis.bounds import Bounds, bounded_requests
 from memviz.analysis.phases import Phase
 from memviz.events import Action
+from memviz.planning.conflicts import Times
 from memviz.planning.problem import Size, parse_alignment
 from memviz.text import counted
 from memviz_collectors.errors import MemvizError
@@ -74,7 +75,7 @@ class Selection:
         names = self.log.block_names
         return self.blocks.ids if names is None else np.array(names, object)[self._allocs]
 
-    def lower_and_upper(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def times(self) -> Times:
         """A lifetime table's own times. Elsewhere event numbers, since timestamps can tie."""
         if self.log.block_names is not None and not self.log.meta.timed and self.blocks.freed.all():
             return self.log.time_ns[self.blocks.born], self.log.time_ns[self.blocks.died]

@@ -8,6 +8,7 @@
       +------------------ time  block could have used.
 """
 
+cimport cython
 from libc.stdint cimport int32_t, uint64_t, INT32_MAX, UINT64_MAX
 from libcpp.algorithm cimport nth_element
 from libcpp.vector cimport vector
@@ -50,6 +51,7 @@ cdef inline void absorb(Node* node, const Node* other) noexcept:
         node.best_lower, node.best_upper = other.best_lower, other.best_upper
 
 
+@cython.final
 cdef class Skyline:
     """A k-d tree over the points (lower, upper) finds each valley's block. It serves many packings."""
 
