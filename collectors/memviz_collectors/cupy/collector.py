@@ -17,6 +17,7 @@ from memviz_collectors.sizes import MAX_SIZE
 from memviz_collectors.vocabulary import Action, Flag
 
 _BLOCK_UNIT = 512
+_CUDA_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy keeps from Python
 
 
 class CupyCollector:
@@ -138,7 +139,7 @@ class CupyCollector:
             )
             self._add_unpooled(block, requested, _handle(), 0)
             return
-        if _is_pooled(chunk.mem):
+        if _is_pooled(chunk.mem) or tracker.watches(chunk.mem):
             self._note_nested_pool()
             return
         pool = self._pools.of_cupy(source, block.device_id)
@@ -190,7 +191,7 @@ def _is_pooled(block: Any) -> bool:
 
 def _is_out_of_memory(outcome: Any) -> bool:
     if isinstance(outcome, runtime.CUDARuntimeError):
-        return bool(outcome.status == runtime.errorMemoryAllocation)
+        return bool(outcome.status == _CUDA_OUT_OF_MEMORY)
     return isinstance(outcome, MemoryError)
 
 

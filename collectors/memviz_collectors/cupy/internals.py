@@ -5,10 +5,12 @@ stream, and the chunks of one segment, free or not, are linked by `prev` and `ne
 """
 
 import gc
-from collections.abc import Iterator
 from typing import Any
 
+import cupy
 from cupy.cuda import memory
+
+from memviz_collectors.cupy.taps import instances
 
 
 def device_pools(pool: Any) -> dict[int, Any]:
@@ -20,6 +22,13 @@ def device_pools(pool: Any) -> dict[int, Any]:
         for device, item in (enumerate(holder) if isinstance(holder, tuple) else list(holder.items()))
         if type(item) is memory.SingleDeviceMemoryPool
     }
+
+
+def used_pools() -> list[Any]:
+    """Every device's pool that holds memory."""
+    default = device_pools(cupy.get_default_memory_pool()).values()  # gc.freeze() would hide these
+    pools = dict.fromkeys([*default, *instances(memory.SingleDeviceMemoryPool)])
+    return [pool for pool in pools if pool.total_bytes()]
 
 
 def chunk_of(block: Any) -> Any:
@@ -46,13 +55,13 @@ def segment_of(chunk: Any) -> list[Any]:
     return chunks
 
 
-def free_chunks(pool: Any) -> Iterator[Any]:
-    for stream, arena in arenas(pool).items():
-        if hasattr(pool, "_debug_arena_get_index"):
-            yield from (chunk for _, chunk in pool._debug_arena_get_index(stream))
-        else:
-            bins = gc.get_referents(*gc.get_referents(arena))
-            yield from gc.get_referents(*(chunks for chunks in bins if isinstance(chunks, set)))
+def free_chunks(pool: Any, stream: int) -> list[Any]:
+    if (arena := arenas(pool).get(stream)) is None:
+        return []
+    if hasattr(pool, "_debug_arena_get_index"):
+        return [chunk for _, chunk in pool._debug_arena_get_index(stream)]
+    bins = gc.get_referents(*gc.get_referents(arena))
+    return [chunk for chunks in bins if isinstance(chunks, set) for chunk in chunks]
 
 
 def arenas(pool: Any) -> dict[int, Any]:

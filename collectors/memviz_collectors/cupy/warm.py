@@ -1,6 +1,5 @@
 """Finds the memory that CuPy already holds when a recording starts."""
 
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import cupy
@@ -32,17 +31,20 @@ class Pool(NamedTuple):
 
 def survey() -> tuple[list[Pool], list[Block]]:
     """The pools that hold memory, and the blocks that came from no pool."""
-    default = internals.device_pools(cupy.get_default_memory_pool()).values()  # gc.freeze() may hide these
     blocks = _blocks()
-    pooled: dict[Any, list[Block]] = defaultdict(list)
-    pooled.update(
-        {pool: [] for pool in [*default, *instances(memory.SingleDeviceMemoryPool)] if pool.total_bytes()}
-    )
+    pools = _survey_pools(blocks)
+    segments = (segment.memory for pool in pools for segment in pool.segments)
+    if lent := [Block(item, item.size) for item in segments if type(item) is memory.PooledMemory]:
+        pools = _survey_pools(blocks + lent)  # blocks that are another pool's segments have no pointer
+    return pools, [block for block in blocks if type(block.memory) in _UNPOOLED]
+
+
+def _survey_pools(blocks: list[Block]) -> list[Pool]:
+    pooled: dict[Any, list[Block]] = {pool: [] for pool in internals.used_pools()}
     for block in blocks:
         if type(block.memory) is memory.PooledMemory and (pool := block.memory.pool()) is not None:
-            pooled[pool].append(block)
-    pools = [_survey_pool(pool, live) for pool, live in pooled.items()]
-    return pools, [block for block in blocks if type(block.memory) in _UNPOOLED]
+            pooled.setdefault(pool, []).append(block)
+    return [_survey_pool(pool, live) for pool, live in pooled.items()]
 
 
 def _blocks() -> list[Block]:
@@ -59,7 +61,7 @@ def _blocks() -> list[Block]:
 
 def _survey_pool(pool: Any, live: list[Block]) -> Pool:
     streams = {id(arena): stream for stream, arena in internals.arenas(pool).items()}
-    free = set(internals.free_chunks(pool))
+    free = {chunk for stream in streams.values() for chunk in internals.free_chunks(pool, stream)}
     blocks = {chunk: block for block in live if (chunk := internals.chunk_of(block.memory)) is not None}
     by_segment = {id(chunk.mem): chunk for chunk in [*free, *blocks]}
     segments = []
