@@ -7,11 +7,11 @@ class Pool:
 class Pools:
     def __init__(self, writer: Writer) -> None: ...
     def of(self, destination: object, allocator: int, device_type: int, device_id: int) -> Pool | None:
-        """The pool of the allocator at this address, which has just served a request. None for an unknown kind."""
+        """The pool of the allocator that has just served a request. None for an unknown kind."""
 
     def take_stock(self) -> None:
         """To be called before each request."""
 
     def clear(self) -> None: ...
     def fail(self, destination: object, requested: int) -> None:
-        """TVM doesn't say which allocator failed: it is the one this destination last used, or else the latest."""
+        """TVM doesn't say which pool failed, so this blames the destination's, or else the latest."""

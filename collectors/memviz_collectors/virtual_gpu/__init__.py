@@ -21,7 +21,7 @@ _gpu: VirtualGpu | None = None
 
 
 def use_virtual_gpu(size: int | str, count: int = 1) -> None:
-    """Makes CuPy run on `count` virtual devices of `size` each, such as "16GiB". Call it before importing cupy.
+    """Makes CuPy run on `count` virtual devices of `size` each. Call it before importing cupy.
 
     Arrays are allocated as on a real device, and running out of memory is a real `OutOfMemoryError`.
     Kernels don't run: whatever is read back from the device is zero.

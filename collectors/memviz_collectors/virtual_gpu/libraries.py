@@ -26,7 +26,7 @@ _constants = itertools.count(1000)
 
 
 class _Refusal(type):
-    """Raises when it, or any attribute of it, is called. It is a class, since CuPy passes some to isinstance."""
+    """Raises when it or an attribute of it is called. A class, since CuPy passes some to isinstance."""
 
     def __call__(cls, *args: object, **options: object) -> NoReturn:
         raise MemvizError(

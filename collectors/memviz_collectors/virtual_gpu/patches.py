@@ -1,6 +1,7 @@
 """What is done to each of CuPy's modules as it is imported."""
 
 import sys
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -23,7 +24,7 @@ def patch_cupy_on_import(gpu: VirtualGpu) -> None:
     when_imported("cupy.cuda.cub", partial(_refuse, "CUB", "device_"))
     when_imported("cupy._core._accelerator", _turn_off_accelerators)
     when_imported("cupy.random._generator_api", _skip_generator_kernels)
-    when_imported("cupy._core.core", _skip_header_search)
+    when_imported("cupy", _skip_toolkit_search)
 
 
 def _check_version(version: Any) -> None:
@@ -96,14 +97,14 @@ def _skip_generator_kernels(api: Any) -> None:
     import_module("cupy.random._bit_generator")._cuRANDGenerator._state_size = lambda self: _NoThreads(self)
 
 
-def _skip_header_search(core: Any) -> None:
-    """CuPy 14 looks for the toolkit's headers once, before it compiles, and insists on finding them."""
-    pathfinder = sys.modules.get("cuda.pathfinder")
-    if pathfinder is None or not hasattr(pathfinder, "find_nvidia_header_directory"):
-        return
-    find = pathfinder.find_nvidia_header_directory
-    _set("find_nvidia_header_directory", lambda name: "none", pathfinder)
-    try:
-        core.assemble_cupy_compiler_options(())
-    finally:
-        _set("find_nvidia_header_directory", find, pathfinder)
+def _skip_toolkit_search(cupy: Any) -> None:
+    """Before its first compilation CuPy looks for the toolkit's headers, and insists on finding them."""
+    with ExitStack() as undo:
+        for module, search in (
+            (cupy.cuda, "get_cuda_path"),
+            (sys.modules.get("cuda.pathfinder"), "find_nvidia_header_directory"),
+        ):
+            if hasattr(module, search):
+                undo.callback(setattr, module, search, getattr(module, search))
+                setattr(module, search, lambda *args: "nowhere")
+        cupy._core.core.compile_with_cache("")

@@ -6,8 +6,9 @@ import struct
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import PurePath
-from types import FrameType
+from types import FrameType, TracebackType
 
 from memviz_collectors.errors import MemvizError
 
@@ -16,6 +17,8 @@ READS_PER_LOOP_CHECK = 100_000
 # CuPy validates some arguments on the device, and zeros would fail a sound call. By package and
 # function, this is what such a check reads in place of zero, given the function's frame.
 _ANSWERS: dict[tuple[str, str], Callable[[FrameType], float]] = {
+    ("cupy._indexing", "choose"): lambda frame: 1,
+    ("cupy._indexing", "diag_indices_from"): lambda frame: 1,
     ("cupy._manipulation", "asarray_chkfinite"): lambda frame: 1,
     ("cupy._statistics", "_get_outer_edges"): lambda frame: 1,
     ("cupy.random", "choice"): lambda frame: 1.0,
@@ -49,17 +52,19 @@ class ReadBacks:
         reader = sys._getframe().f_back
         if reader is None:
             return b""
-        self._count += 1
-        if self._count % READS_PER_LOOP_CHECK == 0:
-            _stop_waiting_loop(reader)
-        if self.first_site is None and not str(reader.f_globals.get("__name__")).startswith(_QUIET):
-            self._warn(next(_users_frames(reader), reader))
+        if not str(reader.f_globals.get("__name__")).startswith(_QUIET):
+            self._count += 1
+            if self.first_site is None:
+                self._warn(next(_users_frames(reader), reader))
+            if self._count % READS_PER_LOOP_CHECK == 0:
+                _stop_waiting_loop(reader)
         rule = _ANSWERS.get((str(reader.f_globals.get("__package__")), reader.f_code.co_name))
         return _encode(rule(reader), size) if rule else b""
 
     def _warn(self, frame: FrameType) -> None:
         file, line = frame.f_code.co_filename, frame.f_lineno
         self.first_site = f"{file}:{line}"
+        sys.excepthook = partial(_explain, sys.excepthook)
         warnings.warn_explicit(
             "this line reads data back from memviz's virtual GPU, where kernels don't run. It gets zeros: "
             "values mean nothing, nor do the shapes, branches and errors that depend on them. Shown once.",
@@ -67,6 +72,15 @@ class ReadBacks:
             file,
             line,
         )
+
+
+def _explain(
+    show: Callable[..., object], kind: type, error: BaseException, traceback: TracebackType | None
+) -> None:
+    """The warning may have scrolled away by the time an empty selection or a division ends the program."""
+    if isinstance(error, ValueError | LookupError | ArithmeticError | AssertionError):
+        error.add_note("memviz: this may follow from the zeros that the program read from the virtual GPU.")
+    show(kind, error, traceback)
 
 
 def _encode(value: float, size: int) -> bytes:
