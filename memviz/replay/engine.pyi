@@ -16,8 +16,17 @@ class Engine:
     evictions: int  # releases that only the recording brought about
     ooms: list[tuple[int, Model, int]]  # the recorded event, the model that failed, its device's reserved
     def __init__(
-        self, log: EventLog, partner: NDArray[np.int32], script: Script, routes: Sequence[Model], tape: Tape
+        self,
+        log: EventLog,
+        partner: NDArray[np.int32],
+        script: Script,
+        routes: Sequence[Model],
+        parents: dict[Model, Model],
+        tape: Tape,
     ) -> None:
-        """`routes` holds the model for each value of `script.route`, by default for each recorded pool."""
+        """`routes` holds the model for each value of `script.route`, by default for each recorded pool.
+
+        A private pool's parent is the cache that is cleared in its place, also when it is refused.
+        """
     def advance(self, events: int) -> bool:
         """Replays up to this many more events, and says whether there is more to do."""

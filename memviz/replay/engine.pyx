@@ -48,6 +48,7 @@ cdef class Engine:
     cdef int32_t[::1] slots  # for each alloc, its place in `live`
     cdef object log, clearing_marks, last_ooms
     cdef list models
+    cdef dict parents
     cdef vector[PyObject*] routes
     cdef vector[Live] live
     cdef vector[int32_t] spare
@@ -57,8 +58,8 @@ cdef class Engine:
     cdef readonly Py_ssize_t done, placed, same_size, same_place, evictions
     cdef readonly list ooms
 
-    def __init__(self, log, partner, script, routes, Tape tape):
-        self.log, self.partner, self.tape = log, partner, tape
+    def __init__(self, log, partner, script, routes, dict parents, Tape tape):
+        self.log, self.partner, self.parents, self.tape = log, partner, parents, tape
         self.action, self.flags, self.pool, self.stream = log.action, log.flags, log.pool, log.stream
         self.address, self.size, self.requested = log.address, log.size, log.requested
         self.slots = np.empty(len(log), np.int32)
@@ -69,7 +70,7 @@ cdef class Engine:
         self.clearing_marks, self.one_stream = script.clearing_marks, script.one_stream
         self.follows_addresses, self.follows_pressure = script.follows_addresses, script.follows_pressure
         self.last_ooms, self.skips_caught_ooms = script.last_ooms, script.skips_caught_ooms
-        self.models = list({id(model): model for model in routes}.values())
+        self.models = list(dict.fromkeys(routes))
         for model in routes:
             self.routes.push_back(<PyObject*><Model?>model)
         self.ooms = []
@@ -117,22 +118,25 @@ cdef class Engine:
         if wanted == 0:  # no allocator here takes room for an empty block
             return True
         cdef uint64_t asked = self.pad(event, wanted)
-        cdef Block block = Block(0, asked, 0, 0 if self.one_stream else self.stream[event], 0)
+        cdef int32_t slot = self.new_slot()
+        cdef Live* live = &self.live[slot]
+        cdef Block* block = &live.block
+        block.size, block.stream, block.pool = asked, 0 if self.one_stream else self.stream[event], 0
         cdef bint initial = self.flags[event] & INITIAL
-        if not (self.start(model, event, &block) if initial else self.serve(model, event, &block)):
+        if not (self.start(model, event, block) if initial else self.serve(model, event, block)):
             self.tape.write(OOM, device.first_pool + block.pool, block.stream, 0, block.size)
             self.ooms.append((event, model, gpu.reserved))
+            self.spare.push_back(slot)
             return self.follows_pressure
         self.tape.write(ALLOC, device.first_pool + block.pool, block.stream, block.address, block.size)
-        self.slots[event] = self.keep(Live(block, asked - min(wanted, asked), <PyObject*>model))
+        self.slots[event], live.model, live.padding = slot, <PyObject*>model, asked - min(wanted, asked)
         device.allocated += block.size
-        gpu.padding += asked - min(wanted, asked)
+        gpu.padding += live.padding
         gpu.peak_padding = max(gpu.peak_padding, gpu.padding)
         if self.action[event] == ALLOC:
             self.placed += 1
-            if block.size == self.size[event]:
-                self.same_size += 1
-                self.same_place += block.address == self.address[event]
+            self.same_size += block.size == self.size[event]
+            self.same_place += (block.size == self.size[event]) & (block.address == self.address[event])
         return True
 
     cdef inline uint64_t pad(self, Py_ssize_t event, uint64_t size) noexcept:
@@ -149,10 +153,15 @@ cdef class Engine:
         if (self.clear_above and device.reserved - device.allocated > self.clear_above) or (
             self.clear_every and device.gpu.requests % self.clear_every == 0
         ):
-            self.clear(model, -1)
+            self.clear(self.parents.get(model, model), -1)
         if self.follows_pressure:
             device.recorded_block = self.address[event]
+        cdef uint64_t asked = block.size
         cdef bint served = model.alloc(block)
+        if not served and model in self.parents:
+            (<Model>self.parents[model]).clear(-1)
+            block.size, block.pool = asked, 0
+            served = model.alloc(block)
         device.recorded_segments.clear()
         return served
 
@@ -168,14 +177,13 @@ cdef class Engine:
         model.device.gpu.device_allocations = device_allocations
         return served
 
-    cdef inline int32_t keep(self, Live live) except -1:
+    cdef inline int32_t new_slot(self) except -1:
         cdef int32_t slot = self.live.size()
         if self.spare.empty():
-            self.live.push_back(live)
+            self.live.resize(slot + 1)
         else:
             slot = self.spare.back()
             self.spare.pop_back()
-            self.live[slot] = live
         return slot
 
     cdef inline int free(self, int32_t slot) except -1:
@@ -197,7 +205,7 @@ cdef class Engine:
         self.tape.write(MARK, 0, 0, 0, 0)
         for model in self.models:
             model.mark(self.log.marks[event])
-            if event in self.clearing_marks and model.device.reserved:
+            if event in self.clearing_marks and model.device.reserved and model not in self.parents:
                 self.clear(model, -1)
         return 0
 

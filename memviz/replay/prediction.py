@@ -103,7 +103,7 @@ def _metadata(analysis: Analysis, asked: WhatIf, outcomes: list[Outcome]) -> Met
     ]
     prediction = {
         "label": asked.label,
-        "allocator": asked.allocator_names,
+        "allocator": scenario.allocator_names,
         "capacity": asked.capacity,
         "options": {setting.name: _plain(value) for setting, value in asked.options.items()},
         "fidelity": {"exact": known.exact, "same_addresses": known.same_addresses, "text": known.fidelity()},

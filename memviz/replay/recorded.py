@@ -30,10 +30,6 @@ class Recorded:
     def exact(self) -> bool:
         return bool(self.peaks) and all(recorded == ours for recorded, ours in self.peaks.values())
 
-    @property
-    def allocator_names(self) -> str:
-        return " and ".join(dict.fromkeys(choice.allocator.name for choice in self.scenario.choices))
-
     def fidelity(self) -> str:
         if not self.peaks:
             return "The trace shows no segments, so the model can't be checked against the recorded run."
@@ -49,7 +45,7 @@ class Recorded:
                 "every block" if self.same_addresses == 1 else f"{int(self.same_addresses * 100)}% of blocks"
             )
             addresses = f", and puts {share} at the recorded address"
-        return f"Under the recorded settings, the {self.allocator_names} model {peak}{addresses}."
+        return f"Under the recorded settings, the {self.scenario.allocator_names} model {peak}{addresses}."
 
 
 _known: WeakKeyDictionary[Analysis, Recorded] = WeakKeyDictionary()
@@ -67,9 +63,9 @@ def default_choice(allocator: Allocator) -> Choice:
 
 def _reproduce(analysis: Analysis) -> Recorded:
     log = analysis.log
-    unnamed = any(pool.allocator not in BUILT_IN for pool in log.pools)
-    guessed = _identify(analysis) if unnamed else None
-    scenario = _scenario(analysis, guessed)
+    names = [log.pools[pool].allocator or "" for pool in np.unique(analysis.segments.pool)]
+    guessed = None if names and set(names) <= BUILT_IN.keys() else _identify(analysis)
+    scenario = _scenario(analysis, guessed or BUILT_IN[names[0]])
     outcome = run(analysis, scenario)
     fixed = all(choice.allocator.ties_are_fixed for choice in scenario.choices)
     if fixed and outcome.met_ties:
@@ -104,13 +100,14 @@ def _identify(analysis: Analysis) -> Allocator:
     return max(allocators, key=lambda guess: _likeness(run(analysis, _scenario(analysis, guess), stop=stop)))
 
 
-def _scenario(analysis: Analysis, guess: Allocator | None) -> Scenario:
+def _scenario(analysis: Analysis, guess: Allocator) -> Scenario:
     log = analysis.log
     limits = _limits(analysis)
     choices = []
     for position, pool in enumerate(log.pools):
-        allocator = BUILT_IN.get(pool.allocator or "") or guess
-        assert allocator is not None
+        # Beside pools that show segments, the sweep counts a blind pool's blocks as naive would hold them.
+        is_blind = not pool.has_segments and len(analysis.segments)
+        allocator = BUILT_IN.get("naive" if is_blind else pool.allocator or "", guess)
         known: dict[str, Any] = {**log.meta.settings, "limit": limits.get(position)}
         choices.append(Choice(allocator, {s.name: s.parse(known.get(s.name)) for s in allocator.settings}))
     return Scenario(

@@ -25,6 +25,13 @@ class Choice(NamedTuple):
     settings: Mapping[str, Any]  # a value for each of the allocator's
 
 
+class _Cache(NamedTuple):
+    device: int
+    allocator: str | None
+    family: str
+    site: str  # where the blocks of one site have a pool of their own
+
+
 @dataclass(frozen=True)
 class Scenario:
     choices: tuple[Choice, ...]  # one for each recorded pool
@@ -33,6 +40,10 @@ class Scenario:
     totals: Mapping[int, int] = field(default_factory=dict)  # by device, for a memory fraction
     descending: bool = False  # each new segment lies below the last
     tie_rules: tuple[int, ...] = (0,)  # those that the real allocator may follow, the likeliest first
+
+    @property
+    def allocator_names(self) -> str:
+        return " and ".join(dict.fromkeys(choice.allocator.name for choice in self.choices))
 
     def scripted(self, **changes: Any) -> "Scenario":
         return replace(self, script=replace(self.script, **changes))
@@ -70,8 +81,8 @@ def run(
     engine = None
     try:
         rule = scenario.tie_rules[0] if tie_rule is None else tie_rule
-        routes, pools = _build_models(log.pools, scenario, rule, gpus, tape)
-        engine = Engine(log, analysis.partner, scenario.script, routes, tape)
+        routes, parents, pools = _build_models(log.pools, scenario, rule, gpus, tape)
+        engine = Engine(log, analysis.partner, scenario.script, routes, parents, tape)
         with Task("Replaying", stop) as task:
             while engine.advance(min(_EVENTS_A_STEP, stop - engine.done)) and engine.done < stop:
                 task.update(engine.done)
@@ -103,14 +114,15 @@ def run_each_tie_rule(analysis: Analysis, scenario: Scenario, *, keep: bool = Fa
 
 def _build_models(
     recorded: list[Pool], scenario: Scenario, tie_rule: int, gpus: Mapping[int, Gpu], tape: Tape
-) -> tuple[list[Model], list[Pool]]:
-    """One model for each cache. Returns the model of each route, and the pools of the predicted log."""
-    models: dict[tuple[object, ...], Model] = {}
+) -> tuple[list[Model], dict[Model, Model], list[Pool]]:
+    """One model for each cache. Returns the model of each route, their parents, and the new log's pools."""
+    models: dict[_Cache, Model] = {}
+    private: dict[Model, _Cache] = {}
     routes: list[Model] = []
     pools: list[Pool] = []
     for position, site in scenario.script.origins or [(position, "") for position in range(len(recorded))]:
         pool, (allocator, settings) = recorded[position], scenario.choices[position]
-        cache = pool.device, pool.allocator, pool.family, site
+        cache = _Cache(pool.device, pool.allocator, pool.family, site)
         if cache not in models:
             rules = allocator.tie_rules
             ties = {"ties": rules[tie_rule % len(rules)]} if rules else {}
@@ -118,13 +130,15 @@ def _build_models(
             model = models[cache] = allocator.build(device, **settings, **ties)
             if len(pools) + len(model.size_classes) > _MAX_POOLS:
                 raise MemvizError(f"A replay can't have over {_MAX_POOLS:,} pools. Use a trace with fewer.")
+            if allocator.library == "torch" and (site or pool.family):  # empty_cache() doesn't reach these
+                private[model] = cache._replace(site="") if site else cache._replace(family="")
             device.first_pool = len(pools)
             family = " ".join(filter(None, (pool.family, site)))
             for size_class, page_size in model.size_classes:
                 name = " ".join(filter(None, (family, size_class))) or "default"
                 pools.append(Pool(pool.device, name, allocator.name, family, page_size=page_size))
         routes.append(models[cache])
-    return routes, pools
+    return routes, {model: models[cache] for model, cache in private.items() if cache in models}, pools
 
 
 def _reading(model: Model, reserved: int) -> Reading:

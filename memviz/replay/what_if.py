@@ -21,13 +21,9 @@ class WhatIf:
     capacity: int | None
 
     @property
-    def allocator_names(self) -> str:
-        return " and ".join(dict.fromkeys(choice.allocator.name for choice in self.scenario.choices))
-
-    @property
     def label(self) -> str:
         changes = ", ".join(setting.show(value) for setting, value in self.options.items())
-        words = [self.allocator_names, changes and f"with {changes}"]
+        words = [self.scenario.allocator_names, changes and f"with {changes}"]
         if self.capacity:
             words.append(f"on {format_size(self.capacity)}")
         if self.scenario.script.follows_pressure:

@@ -87,12 +87,12 @@ def _wrapper(search: Search, classes: int = 0, clear_above: int = 0) -> Candidat
         body += _CLEAR.format(size=clear_above)
         addresses = list(CACHE_KINDS)
     change = ", and ".join(steps)
-    used = {pool.name for pool in search.analysis.log.pools}
+    others = any(pool.allocator and pool.name != "default" for pool in search.analysis.log.pools)
     return Candidate(
         kind=" and ".join(options),
         change=change[0].upper() + change[1:],
         options=options,
         code=_WRAPPER.format(body=body),
-        edit="" if used == {"default"} else "The program has pools of its own: wrap each as this code does.",
+        edit="The program has other pools than the default: wrap each as this code does." if others else "",
         addresses=tuple(addresses),
     )

@@ -97,9 +97,13 @@ class Advice(Sequence[Change]):
 
 def shortlist(changes: Sequence[Change]) -> list[Change]:
     """The best of each kind and the lowest peak of all, ranked. Those that need an edit come last."""
+    distinct: dict[object, Change] = {}
+    for change in changes:  # one that does just what an earlier one does, by the same means, adds nothing
+        key = change.peak_reserved, change.device_allocations, bool(change.code), change.edit
+        distinct.setdefault(key, change)
     listed = []
     for needs_edit in (False, True):
-        ranked = _ranked([change for change in changes if bool(change.edit) == needs_edit])
+        ranked = _ranked([change for change in distinct.values() if bool(change.edit) == needs_edit])
         lowest = min(ranked, key=lambda change: change.peak_reserved, default=None)
         firsts = {change.kind: change for change in reversed(ranked)}
         listed += _ranked([change for change in ranked if change is firsts[change.kind] or change is lowest])

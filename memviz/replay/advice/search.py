@@ -6,14 +6,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
 from memviz.replay.advice.result import Candidate, Change
 from memviz.replay.recorded import recorded
 from memviz.replay.scenario import Choice, Outcome, Scenario, run
 from memviz.replay.what_if import what_if
+from memviz_collectors.sizes import MAX_SIZE
 
-WORTHWHILE = 0.05  # of the peak; a smaller saving isn't worth a user's trouble
+WORTHWHILE = 0.03  # of the peak; a smaller saving isn't worth a user's trouble
 
 _EVENTS_A_SCAN = 8_000_000  # a scan tries as many sizes as this allows, within the next two counts
 _FEWEST_SIZES, _MOST_SIZES = 6, 128
@@ -39,9 +42,8 @@ class Search:
         """The model and the recorded settings of the pool that took the most from the device."""
         segments = self.analysis.segments
         mine = segments.device == self.device.number
-        pools = segments.pool[mine]
-        taken = {pool: segments.size[mine][pools == pool].sum(dtype=float) for pool in set(pools.tolist())}
-        return recorded(self.analysis).scenario.choices[max(taken, key=lambda pool: taken[pool])]
+        taken = np.bincount(segments.pool[mine], segments.size[mine].astype(float))
+        return recorded(self.analysis).scenario.choices[int(taken.argmax())]
 
     @cached_property
     def ends_in_oom(self) -> bool:
@@ -85,7 +87,7 @@ class Search:
         return self._run(replace(self._scenario(options, allocator), capacities={}))
 
     def smallest_device(self, options: Mapping[str, Any]) -> int | None:
-        cap = options.get("capacity") or math.inf
+        cap = options.get("capacity") or MAX_SIZE
 
         def on_device(size: int) -> Scenario:
             scenario = self._scenario({**options, "capacity": min(size, cap)})
@@ -101,7 +103,7 @@ class Search:
             return []
         safe = self._scan(lambda size: self._scenario({option: size}), top)
         unit = 2**20 if (safe or 0) >= 2**24 else 512
-        return [math.ceil(safe * headroom / unit) * unit for headroom in _HEADROOMS] if safe else []
+        return [min(math.ceil(safe * room / unit) * unit, MAX_SIZE) for room in _HEADROOMS] if safe else []
 
     def _scan(self, scenario_at: Callable[[int], Scenario], top: int) -> int | None:
         """Fitting is not monotonic, so this walks down from a size that fits to the first that doesn't."""
@@ -161,7 +163,7 @@ def tidy(size: float) -> int:
     unit = 1024 ** max((int(size).bit_length() - 1) // 10, 0)
     step = unit / 100 if size < 10 * unit else unit / 10 if size < 100 * unit else unit
     return (
-        min(math.ceil(math.ceil(size / step - 1e-6) * step), 2**63)
+        min(math.ceil(math.ceil(size / step - 1e-6) * step), MAX_SIZE)
         if size > 1024
         else max(math.ceil(size), 1)
     )

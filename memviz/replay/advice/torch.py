@@ -17,7 +17,8 @@ _TERMS = Terms(
 )
 
 # A candidate replaces the user's own tuning of these, which may be what does the harm.
-_UNTUNED = dict.fromkeys(("max_split_size_mb", "roundup_power2_divisions", "garbage_collection_threshold"))
+_TUNING = "max_split_size_mb", "roundup_power2_divisions", "garbage_collection_threshold"
+_FRACTIONS = "memory_fraction", "per_process_memory_fraction"
 
 _CAP = """\
 import torch
@@ -30,42 +31,43 @@ torch.cuda.set_per_process_memory_fraction(
 
 def candidates(search: Search) -> Iterator[Candidate]:
     """The likeliest come first, since a quick search may not get far."""
-    recorded = search.choice.settings
-    defaults = {setting.name: setting.default for setting in search.choice.allocator.settings}
-    if not recorded["expandable_segments"]:
+    recorded = _recorded(search)
+    if "expandable_segments" not in recorded:
         yield _conf(search, "Turn on expandable segments", CACHE_KINDS, expandable_segments=True)
-    if tuned := [name for name in _UNTUNED if recorded[name] != defaults[name]]:
-        yield _conf(search, f"Remove {' and '.join(tuned)}", ("policy", "rounding"))
+    if recorded.keys() & set(_TUNING):
+        yield _conf(search, "Go back to the defaults", ("policy", "rounding"))
     for classes in (4, 2, 8, 16):
         change = f"Round requests up to {size_classes(classes)}"
         yield _conf(search, change, ("stale_cache",), roundup_power2_divisions=classes)
     for size in (128, 32, 64, 256, 512):
-        change = f"Never split blocks of {size} MiB or more"
-        yield _conf(search, change, ("pinned_segments",), max_split_size_mb=size)
-    if recorded["memory_fraction"] != defaults["memory_fraction"]:
+        if size >= search.choice.settings["large_segment_size_mb"]:  # PyTorch refuses the others
+            change = f"Never split blocks of {size} MiB or more"
+            yield _conf(search, change, ("pinned_segments",), max_split_size_mb=size)
+    if recorded.keys() & set(_FRACTIONS):
         yield from _under_a_fraction(search)
-    elif not recorded["expandable_segments"]:
+    elif "expandable_segments" not in recorded:
         yield from _caps(search)
     yield from edits(search, _TERMS)
 
 
+def _recorded(search: Search) -> dict[str, Any]:
+    """The recorded settings that aren't at their defaults."""
+    allocator, values = search.choice
+    return {s.name: values[s.name] for s in allocator.settings if values[s.name] != s.default}
+
+
 def _conf(search: Search, change: str, addresses: tuple[str, ...], **settings: Any) -> Candidate:
     """The variable is given whole, with the recorded settings that stay."""
-    recorded = search.choice.settings
-    defaults = {setting.name: setting.default for setting in search.choice.allocator.settings}
-    options = {**{name: None for name in _UNTUNED if recorded[name] != defaults[name]}, **settings}
-    entries = [
-        f"{name}:{value}"
-        for name, value in {**recorded, **options}.items()
-        if value not in (None, defaults[name]) and name != "memory_fraction"
-    ]
-    has_fraction = recorded["memory_fraction"] != defaults["memory_fraction"]
+    recorded = _recorded(search)
+    dropped = [name for name in _TUNING if name in recorded and name not in settings]
+    options = {**dict.fromkeys(dropped), **settings}
+    conf = {**recorded, **options, "memory_fraction": None}
     return Candidate(
         kind=" ".join(settings) or "defaults",
-        change=change,
+        change=f"{change}, without {' or '.join(dropped)}" if dropped else change,
         options=options,
-        env={"PYTORCH_CUDA_ALLOC_CONF": ",".join(entries)},
-        caution="The memory fraction is replayed as recorded, so keep it." if has_fraction else "",
+        env={"PYTORCH_CUDA_ALLOC_CONF": ",".join(f"{key}:{value}" for key, value in conf.items() if value)},
+        caution="Keep the memory fraction as it is." if "memory_fraction" in recorded else "",
         addresses=addresses,
     )
 
@@ -78,8 +80,8 @@ def _under_a_fraction(search: Search) -> Iterator[Candidate]:
         yield Candidate(
             kind="no limit",
             change="Lift the memory fraction",
-            options={"memory_fraction": None},
-            edit="Remove the call to torch.cuda.set_per_process_memory_fraction.",
+            options=dict.fromkeys(_FRACTIONS),
+            edit="Remove the call to set_per_process_memory_fraction, or that key of the variable.",
             addresses=("oom",),
         )
 

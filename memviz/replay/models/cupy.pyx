@@ -7,6 +7,7 @@ A segment is a chain of chunks, each a block or a hole:
 """
 
 cimport cython
+from cpython.object cimport PyObject
 from cython.operator cimport dereference as deref, predecrement
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.map cimport map
@@ -47,7 +48,8 @@ cdef class CupyModel(Model):
     cdef vector[uint32_t] spare  # numbers of chunks to use again
     cdef vector[uint32_t] idle  # whole free segments, so that a clear costs only what it releases
     cdef map[uint64_t, uint32_t] segments  # address -> first chunk, which keeps its number in a merge
-    cdef list arenas  # the holes of each stream
+    cdef vector[PyObject*] arenas  # the holes of each stream
+    cdef list owned  # keeps them alive
     cdef uint64_t tie_factor
     cdef uint32_t adopted  # the chunk after the block that was last adopted
 
@@ -55,7 +57,7 @@ cdef class CupyModel(Model):
         super().__init__(device)
         self.limit = limit or 0
         self.tie_factor = _TIE_FACTORS[ties]
-        self.arenas = []
+        self.owned = []
         self.chunks.resize(1)
 
     cdef bint alloc(self, Block* block) except -1:
@@ -149,44 +151,39 @@ cdef class CupyModel(Model):
         self.spare.push_back(chunk)
         return self.device.release(segment.address, segment.size, segment.stream, 0)
 
-    cdef inline uint32_t take_hole(self, uint64_t size, uint32_t stream) except? 0:
-        cdef Hole hole
-        cdef Hole* recorded
-        cdef bint tied
-        if stream >= len(self.arenas) or not (<Holes>self.arenas[stream]).take(size, &hole, &tied):
+    cdef inline uint32_t take_hole(self, uint64_t size, uint32_t stream) noexcept:
+        if stream >= self.arenas.size():
             return 0
-        self.ties += tied
-        if tied and self.device.recorded_block:
-            size, order = hole.size, self.device.recorded_block * self.tie_factor
-            recorded = (<Holes>self.arenas[stream]).first_from(size, order)
-            if recorded != NULL and recorded.size == size and recorded.order == order:
-                chunk = recorded.chunk
-                self.unlist_hole(chunk)
-                (<Holes>self.arenas[stream]).add(hole)
-                return chunk
-        self.fill(hole.chunk)
-        return hole.chunk
+        cdef Hole* hole = (<Holes>self.arenas[stream]).first_from(size, 0)
+        if hole == NULL:
+            return 0
+        cdef uint32_t chunk = hole.chunk
+        cdef uint64_t order = self.device.recorded_block * self.tie_factor
+        size = hole.size
+        if order and order != hole.order:
+            hole = (<Holes>self.arenas[stream]).first_from(size, order)
+            if hole != NULL and hole.size == size and hole.order == order:
+                chunk = hole.chunk
+        self.unlist_hole(chunk)
+        self.ties = self.ties or (<Holes>self.arenas[stream]).has(size)
+        return chunk
 
     cdef inline int list_hole(self, uint32_t chunk) except -1:
         cdef Chunk* hole = &self.chunks[chunk]
-        while hole.stream >= len(self.arenas):
-            self.arenas.append(Holes())
+        while hole.stream >= self.arenas.size():
+            self.owned.append(Holes())
+            self.arenas.push_back(<PyObject*>self.owned[self.arenas.size()])
         hole.is_hole = True
-        if hole.before == 0 and hole.after == 0:
+        if hole.before | hole.after == 0:
             hole.idle_place = self.idle.size()
             self.idle.push_back(chunk)
         return (<Holes>self.arenas[hole.stream]).add(Hole(hole.size, hole.address * self.tie_factor, chunk))
 
-    cdef inline int unlist_hole(self, uint32_t chunk) except -1:
+    cdef inline void unlist_hole(self, uint32_t chunk) noexcept:
         cdef Chunk* hole = &self.chunks[chunk]
         (<Holes>self.arenas[hole.stream]).remove(Hole(hole.size, hole.address * self.tie_factor, chunk))
-        self.fill(chunk)
-        return 0
-
-    cdef inline void fill(self, uint32_t chunk) noexcept:
-        cdef Chunk* hole = &self.chunks[chunk]
         hole.is_hole = False
-        if hole.before == 0 and hole.after == 0:
+        if hole.before | hole.after == 0:
             self.idle[hole.idle_place] = self.idle.back()
             self.chunks[self.idle.back()].idle_place = hole.idle_place
             self.idle.pop_back()
@@ -198,7 +195,9 @@ cdef class CupyModel(Model):
         else:
             chunk = self.spare.back()
             self.spare.pop_back()
-        self.chunks[chunk] = Chunk(address, size, 0, 0, stream, 0, False)
+        cdef Chunk* new = &self.chunks[chunk]
+        new.address, new.size, new.stream = address, size, stream
+        new.before, new.after, new.is_hole = 0, 0, False
         return chunk
 
     cdef inline uint32_t split(self, uint32_t chunk, uint64_t size) except 0:
