@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from memviz.formats import limits, lines
 from memviz.formats.arrays import to_arrow
-from memviz.formats.headers import Spellings, known_columns, place_columns
+from memviz.formats.headers import Spellings, known_columns, place_columns, plain
 from memviz.formats.sheet import Sheet, cut_off_note
 from memviz_collectors.errors import MemvizError
 
@@ -22,6 +22,7 @@ _DELIMITERS = ",;\t|"
 _RUN_BYTES = 2**22
 _CELLS_A_RUN = 2**25  # a run of blank lines has as many rows as bytes, each of the header's width
 _LINE_END = rb"(?:\r\n|\n|\r)"
+_UNITS = re.compile(r"(?:\W|\b(?:bytes?|b|ns|nanoseconds|hex|text)\b)++", re.IGNORECASE)
 _REMARK = re.compile(r"\s*(# |#[^,;\t|]*$|```|$)")  # a comment, a Markdown fence, or only spaces
 
 
@@ -37,7 +38,7 @@ class Header(NamedTuple):
     line: str
     words: list[str]
     delimiter: str
-    row: int  # 1, unless a title stands above it
+    row: int  # its last: a title may stand above it, and a row of units below
 
 
 def find_header(head: bytes, layout: Layout) -> Header | None:
@@ -46,12 +47,13 @@ def find_header(head: bytes, layout: Layout) -> Header | None:
         for delimiter in _DELIMITERS:
             words = next(csv.reader([line], delimiter=delimiter)) if delimiter in line else []
             if words and layout.is_header(known_columns(words, layout.spellings)):
-                return Header(line.removesuffix("\n"), words, delimiter, row)
+                has_units = _UNITS.fullmatch(text.readline()) is not None
+                return Header(line.removesuffix("\n"), words, delimiter, row + has_units)
     return None
 
 
 def sheets(file: BinaryIO, name: str, layout: Layout, notes: list[str]) -> Iterator[Sheet]:
-    """The rows below the header. Comments and repeats of the header come as blank rows."""
+    """The rows below the header. Comments come as blank rows."""
     header = find_header(file.read(limits.HEAD_BYTES), layout)
     if header is None:
         raise MemvizError(f"{name}: changed while it was being read. Try again.")
@@ -108,8 +110,6 @@ class _Parser:
         return self._last_place(run) < self.width - 1
 
     def parse(self, run: bytes) -> Sheet:
-        if (header := self.header.line.encode()) in run:  # files were joined end to end
-            run = re.sub(rb"(?m)^(\xef\xbb\xbf)?%s(?=\r?$)" % re.escape(header), b"", run) or b"\n"
         if self.padded and b' "' in run:
             run = re.sub(rb'(%s) +"' % re.escape(self.delimiter), rb'\1"', run)
         table = self._table(run)
@@ -123,7 +123,14 @@ class _Parser:
             last = self._last_place(run)
             in_order = sorted(self.places, key=self.places.__getitem__)
             sheet.open_columns = tuple(column for column in in_order if self.places[column] >= last)
-        return sheet
+        return self._without_headers(sheet) if self.header.line.encode() in run else sheet
+
+    def _without_headers(self, sheet: Sheet) -> Sheet:
+        """Files that were joined end to end repeat the header."""
+        is_header = np.ones(len(sheet), bool)
+        for column, place in self.places.items():
+            is_header &= sheet.mapped(column, plain, np.object_) == plain(self.header.words[place])
+        return sheet.take(np.flatnonzero(~is_header))
 
     def _last_place(self, line: bytes) -> int:
         return re.sub(rb'"[^"]*"', b"", line).count(self.delimiter)
@@ -148,7 +155,7 @@ class _Parser:
 
     def _mended(self, row: Any) -> str:
         text: str = row.text
-        delimiter, excess = self.header.delimiter, row.actual_columns - self.width
+        delimiter, excess = self.header.delimiter, int(row.actual_columns) - self.width
         if _REMARK.match(text):
             return ""
         if excess < 0:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain
 from typing import Any, BinaryIO
@@ -20,6 +21,8 @@ from memviz_collectors.errors import MemvizError
 NAME = "JSON Lines"
 
 _RUN_BYTES = 2**20
+_MOST_TYPED_KEYS = 128  # pyarrow keeps a cell of each for every line
+_TYPES = {int: pa.uint64(), str: pa.string(), bool: pa.bool_(), float: pa.float64()}
 _KEY = re.compile(r'"([^"\\]{1,40})"\s*:')
 _REMARK = re.compile(rb"\s*($|#|//|```)")
 
@@ -51,8 +54,16 @@ class _Parser:
         self.types: dict[str, Any] = {}
 
     def parse(self, run: bytes) -> Sheet:
-        arrays, count = self._with_known_types(run) or self._line_by_line(run)
-        rows = np.arange(self.next_row, self.next_row + count)
+        count = run.count(b"\n")
+        arrays, rows = self._with_known_types(run, count), np.arange(count) + self.next_row
+        if arrays is None:
+            texts = run.splitlines()
+            count, ended = len(texts), run.endswith(lines.LINE_ENDS)
+            events = {
+                row: self._event(text, row, ended) for row, text in enumerate(texts, self.next_row) if text
+            }
+            arrays, rows = self._as_text(events.values()), np.array(list(events), np.int64)
+            self._learn_types(events.values())
         self.next_row += count
         keys = list(arrays)
         cells = {
@@ -61,8 +72,7 @@ class _Parser:
         }
         return Sheet(self.name, cells, rows)
 
-    def _with_known_types(self, run: bytes) -> tuple[dict[str, Any], int] | None:
-        count = run.count(b"\n")
+    def _with_known_types(self, run: bytes, count: int) -> dict[str, Any] | None:
         if not (self.types and run.startswith(b"{") and run.count(b"\n{") + 1 == count):
             return None  # pyarrow would pass over blank lines, and rows would lose their numbers
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError):
@@ -75,24 +85,25 @@ class _Parser:
             )
             if events.num_rows == count:
                 events.validate(full=True)
-                return {key: events[key].combine_chunks() for key in events.column_names}, count
+                return {key: events[key].combine_chunks() for key in events.column_names}
         return None
 
-    def _line_by_line(self, run: bytes) -> tuple[dict[str, Any], int]:
-        ended = run.endswith(lines.LINE_ENDS)
-        events = [self._event(line, row, ended) for row, line in enumerate(run.splitlines(), self.next_row)]
+    def _as_text(self, events: Collection[dict[str, Any]]) -> dict[str, Any]:
         keys = list(dict.fromkeys(chain.from_iterable(events)))
         if len(keys) > limits.MAX_COLUMNS:
             raise MemvizError(
                 f"{self.name}: has over {limits.MAX_COLUMNS:,} keys. Drop those that aren't needed."
             )
-        wanted = {keys[place] for places in known_columns(keys, table.SPELLINGS).values() for place in places}
-        if len(self.types) > limits.MAX_COLUMNS // 8:  # each key costs pyarrow time on every line
+        wanted = [keys[place] for places in known_columns(keys, table.SPELLINGS).values() for place in places]
+        return {key: _text_array([event.get(key) for event in events]) for key in wanted}
+
+    def _learn_types(self, events: Collection[dict[str, Any]]) -> None:
+        pairs = chain.from_iterable(event.items() for event in events)
+        for key, kind in dict.fromkeys((key, type(value)) for key, value in pairs):
+            if kind in _TYPES or key not in self.types:
+                self.types[key] = _TYPES.get(kind, pa.null())
+        if len(self.types) > _MOST_TYPED_KEYS:
             self.types.clear()
-        for key, value in chain.from_iterable(event.items() for event in events):
-            if self.types.get(key, pa.null()) is pa.null():
-                self.types[key] = _TYPES.get(type(value), pa.null())
-        return {key: _text_array([event.get(key) for event in events]) for key in wanted}, len(events)
 
     def _event(self, line: bytes, row: int, ended: bool) -> dict[str, Any]:
         if _REMARK.match(line):
@@ -114,9 +125,6 @@ class _Parser:
                 "(jq -c '.[]' does that to a list)."
             )
         return event
-
-
-_TYPES = {int: pa.uint64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
 def _text_array(values: list[Any]) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from memviz.events import Action, EventLog, Metadata, Pool
 from memviz.formats import delimited, plain_data
+from memviz.formats.headers import plain
 from memviz.formats.sheet import Columns, Sheet, converted, joined
 from memviz.formats.table_pools import Pools
 from memviz.text import counted
@@ -51,7 +52,7 @@ def read(file: BinaryIO, name: str) -> EventLog:
     meta = Metadata(timed=False, addressed=False, notes=notes)
     if not parts:
         return EventLog.from_columns({"action": []}, pools=[Pool(has_segments=False)], meta=meta)
-    return _log(_ever_live(joined(parts), notes), pools.all, meta)
+    return _log(_ever_live(_without_total(joined(parts), notes), notes), pools.all, meta)
 
 
 def _buffers(sheet: Sheet, notes: list[str]) -> Columns:
@@ -72,7 +73,7 @@ def _buffers(sheet: Sheet, notes: list[str]) -> Columns:
     codes, ids = sheet.texts("id")
     notes += sheet.open_end_notes("lower", last, "size", "alignment", "offset")
     return {
-        "id": np.array([text.strip() for text in ids], object)[codes],
+        "id": np.array(list(map(str.strip, ids)), object)[codes],
         "lower": lower,
         "upper": upper,
         "size": size,
@@ -88,6 +89,15 @@ def _filled(sheet: Sheet, column: str, dtype: type[np.integer[Any]] = np.uint64)
     values, given = sheet.integers(column, dtype)
     sheet.refuse_any(~given, column, f"the buffer has no {column}. Fill it in, or delete the row.")
     return values
+
+
+def _without_total(buffers: Columns, notes: list[str]) -> Columns:
+    """A spreadsheet's row of totals looks like one more buffer, as large as all the others."""
+    named_so = plain(buffers["id"][-1]) in ("total", "totals", "grandtotal", "sum")
+    if not named_so or len(buffers["size"]) < 3 or buffers["size"][-1] != buffers["size"][:-1].sum():
+        return buffers
+    notes.append(f"Row {buffers['row'][-1]} is the total of the rows above it, and is left out.")
+    return {column: values[:-1] for column, values in buffers.items()}
 
 
 def _ever_live(buffers: Columns, notes: list[str]) -> Columns:

@@ -34,20 +34,21 @@ def runs(
 
     Where a row may have several lines, `whole_rows` takes an unfinished one off the end of a run.
     """
-    rest = b""
+    rest = bytearray()
     for piece in _pieces(file, size):
+        new = max(len(rest) - 1, 0)  # a final CR was kept back: it may be half of a CRLF
         rest += piece
-        end = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1  # a final CR may be half of a CRLF
-        if run := whole_rows(rest[:end]):
-            rest = rest[len(run) :]
+        end = max(rest.rfind(b"\n", new), rest.rfind(b"\r", new, -1)) + 1
+        if run := whole_rows(bytes(rest[:end])):
+            del rest[: len(run)]
             yield _as_utf8(run)
         elif len(rest) > limits.MAX_LINE_BYTES:
             raise MemvizError(
                 f"{name}: has a row of over {format_size(limits.MAX_LINE_BYTES)}, which is past the limit. "
                 "Write one event a line, and close every quote."
             )
-    if rest := rest.rstrip(_PADDING):
-        yield _as_utf8(rest)
+    if last := bytes(rest).rstrip(_PADDING):
+        yield _as_utf8(last)
 
 
 def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 Columns = dict[str, NDArray[Any]]
 
 # A spreadsheet runs a cell that starts like this. An apostrophe before it keeps it text.
-FORMULA = r"'*(?: *[-=+@]|[\t\r\n])"
+FORMULA = r"'* *[-=+@\t\r\n]"
 _GUARDED = re.compile(f"'{FORMULA}")
 
 _TRUTH = {
@@ -113,8 +113,10 @@ class Sheet:
         else:
             coded = pc.dictionary_encode(cells)
             values = coded.dictionary
-        texts = [_text(value) for value in values.to_pylist()]
-        if self.guarded:
+        texts = values.to_pylist()
+        if not pa.types.is_string(values.type) or values.null_count:
+            texts = list(map(_text, texts))
+        elif self.guarded and pc.starts_with(values, "'").true_count:
             texts = [text[1:] if _GUARDED.match(text) else text for text in texts]
         codes = to_numpy(coded.indices, np.int32)
         if not coded.null_count:

@@ -24,7 +24,7 @@ SPELLINGS: Spellings = {
         (*FLAG_COLUMNS, "label", "site", "stack_id", "stack_frames", "mark_kind", "mark_values"), ()
     ),
     **dict.fromkeys(("allocator", "family", "page_size", "untracked", "no_segments", "no_limit"), ()),
-    **dict.fromkeys(("device_free", "device_total", "block_name", "trace_info"), ()),
+    **dict.fromkeys(("device_free", "device_total", "block_name", "pool_name", "trace_info"), ()),
     "action": ("event",),
     "address": ("addr", "pointer", "ptr"),
     "size": ("size_bytes", "size_b", "bytes"),
@@ -79,7 +79,7 @@ class _Builder:
         self.pools, self.streams, self.threads = table_pools.Pools(), Handles("stream"), Handles("thread")
         self.stacks: dict[Stack, int] = {(): 0}
         self.stack_ids: dict[str, int] = {}
-        self.lost_stacks = False
+        self.from_memviz = self.lost_stacks = False
         self.marks: dict[int, Mark] = {}
         self.readings: dict[int, Reading] = {}
         self.block_names: list[str] = []
@@ -88,6 +88,7 @@ class _Builder:
         part = _memory_columns(sheet)
         action = part["action"]
         infos = table_cells.decoded(sheet, "trace_info", table_cells.decode_info)
+        self.from_memviz |= "trace_info" in sheet.cells
         self.info = self.info or next(iter(infos.values()), None)
         part["time_ns"], part["has_time"] = sheet.integers("time_ns", np.int64, exact=False)
         part["flags"] = np.zeros(len(sheet), np.uint8)
@@ -101,8 +102,7 @@ class _Builder:
         self.readings.update((self.count + index, reading) for index, reading in readings.items())
         if "block_name" in sheet.cells:
             self.block_names += sheet.mapped("block_name", str, np.object_)[action == Action.ALLOC].tolist()
-        if action[-1] in _SIZED:
-            self.notes += sheet.open_end_notes("address", "size", *["requested"] * (action[-1] in REQUESTS))
+        self.notes += sheet.open_end_notes(*_doubtful_if_cut(sheet, part))
         self.count += len(sheet)
         return part
 
@@ -112,7 +112,8 @@ class _Builder:
         for index, stack in table_cells.decoded(sheet, "stack_frames", table_cells.decode_stack).items():
             self.stack_ids[ids[codes[index]]] = self._position(stack)
         self.stack_ids.pop("", None)
-        self.lost_stacks |= any(text and text not in self.stack_ids for text in ids)
+        if self.from_memviz and any(text and text not in self.stack_ids for text in ids):
+            self.lost_stacks = True
         stacks = np.array([self.stack_ids.get(text, 0) for text in ids], np.uint32)[codes]
         rest = np.flatnonzero(stacks == 0)
         sites = sheet if len(rest) == len(sheet) else sheet.take(rest, "site")
@@ -147,7 +148,9 @@ class _Builder:
             self._carry_limits(columns["pool"])
             time = self._rising(time, columns["row"]) if meta.timed else np.arange(len(time))
         table_pools.check_devices(pools, name)
-        if self.lost_stacks and self.info:
+        if self.from_memviz and not self.info:
+            self.notes.append("The trace_info cell is gone: the run may have been virtual or predicted.")
+        if self.lost_stacks:
             self.notes.append(
                 "Some rows have a stack_id whose stack_frames are gone. Only their sites are known."
             )
@@ -208,6 +211,16 @@ def _memory_columns(sheet: Sheet) -> Columns:
     }
 
 
+def _doubtful_if_cut(sheet: Sheet, part: Columns) -> list[str]:
+    """The columns in which a shortened number on the last row would change the figures unnoticed."""
+    action, size, requested = (part[column].item(-1) for column in ("action", "size", "requested"))
+    columns = ["address", "size"] if action in _SIZED else []
+    # With one more digit, a request must still fit its block.
+    if action in REQUESTS and (requested * 10 <= size or not sheet.filled("requested")[-1]):
+        columns.append("requested")
+    return columns
+
+
 def _marks(sheet: Sheet, action: NDArray[np.uint8]) -> dict[int, Mark]:
     rows = np.flatnonzero(action == Action.MARK)
     marks = sheet.take(rows, "label", "mark_kind", "mark_values")
@@ -237,4 +250,4 @@ def _filled_down(time: NDArray[np.int64], given: NDArray[np.bool_]) -> NDArray[n
     if given.all():
         return time
     source = np.where(given, np.arange(len(time)), given.argmax())
-    return time[np.maximum.accumulate(source)]
+    return time.take(np.maximum.accumulate(source))

@@ -1,6 +1,7 @@
 """The pools of a plain table: one for each device and pool name that its rows give."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,28 @@ def _device(text: str) -> int:
     return int(match[1]) if match else 0 if text.lower() in (*NOTHING, "cuda", "gpu") else _NO_DEVICE
 
 
+def _texts(sheet: Sheet, column: str) -> NDArray[Any]:
+    return sheet.mapped(column, str, np.object_)
+
+
+def _sizes(sheet: Sheet, column: str) -> NDArray[Any]:
+    return sheet.integers(column)[0]
+
+
+# Each column that describes a pool: the field that it sets, and how it is read.
+_DETAILS: dict[str, tuple[str, Callable[[Sheet, str], NDArray[Any]]]] = {
+    "pool_name": ("name", _texts),
+    "allocator": ("allocator", _texts),
+    "family": ("family", _texts),
+    "page_size": ("page_size", _sizes),
+    "untracked": ("untracked", _sizes),
+    "no_segments": ("has_segments", Sheet.truths),
+}
+
+
 class Pools:
+    """Numbers the pools, across sheets."""
+
     def __init__(self) -> None:
         self.all: list[Pool] = []
         self._positions: dict[tuple[int, str], int] = {}
@@ -63,19 +85,14 @@ class Pools:
 
     def _read_details(self, sheet: Sheet, positions: NDArray[np.uint16]) -> None:
         """A detail may stand on any row of its pool, or on all of them."""
-        for column in sheet.cells.keys() & {"allocator", "family", "page_size", "untracked", "no_segments"}:
-            values: NDArray[Any]
-            if column in ("allocator", "family"):
-                values = sheet.mapped(column, str, np.object_)
-            else:
-                values = sheet.truths(column) if column == "no_segments" else sheet.integers(column)[0]
+        for column in _DETAILS.keys() & sheet.cells:
+            field, read = _DETAILS[column]
+            values = read(sheet, column)
             given = np.flatnonzero(values)
             firsts = first_rows(positions[given], len(self.all))
             for row in given[firsts[firsts < len(given)]]:
-                detail: Any = (
-                    {"has_segments": False} if column == "no_segments" else {column: values.item(row)}
-                )
-                self.all[positions[row]] = replace(self.all[positions[row]], **detail)
+                value: Any = False if field == "has_segments" else values.item(row)
+                self.all[positions[row]] = replace(self.all[positions[row]], **{field: value})
 
 
 def check_devices(pools: list[Pool], name: str) -> None:

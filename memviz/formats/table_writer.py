@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from memviz.events import Action, EventLog, Reading
+from memviz.events import Action, EventLog, Pool, Reading
 from memviz.formats import csv_writer, jsonl_writer, table, table_cells
 from memviz.formats.arrays import to_arrow
 from memviz.formats.handles import first_rows
@@ -158,6 +158,10 @@ class _Columns:
             name: _sparse({first: getattr(pool, name) for first, pool in used.items() if getattr(pool, name)})
             for name in ("allocator", "family", "page_size", "untracked")
         }
+        names = _pool_names(log)
+        columns["pool_name"] = _sparse(
+            {first: pool.name for first, pool in used.items() if pool.name != names[log.pool[first]]}
+        )
         columns["no_segments"] = _sparse({first: 1 for first, pool in used.items() if not pool.has_segments})
         return columns | {
             "trace_info": _sparse({0: table_cells.encode_info(log.meta, idle)} if len(log) else {})
@@ -172,11 +176,11 @@ def _pool_names(log: EventLog) -> list[str]:
     seen: Counter[tuple[int, str]] = Counter()
     names = []
     for pool in log.pools:
-        name = pool.name.strip() or "default"
+        name = base = pool.name.strip() or Pool.name
         while seen[pool.device, name]:
-            seen[pool.device, name] += 1
-            name = f"{name} #{seen[pool.device, name]}"
-        seen[pool.device, name] = 1
+            seen[pool.device, base] += 1
+            name = f"{base} #{seen[pool.device, base]}"
+        seen[pool.device, name] += 1
         names.append(name)
     return names
 
