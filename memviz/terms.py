@@ -2,6 +2,13 @@
 
 # From Okabe and Ito's palette, which stays distinct under the common forms of colour blindness.
 PART_COLOURS = {"requested": "#0072B2", "rounding": "#CC79A7", "stranded": "#D55E00", "cached": "#9DB4C4"}
+GROWTH_COLOURS = {
+    "policy": "#7A5FC0",
+    "other_stream": "#009E73",
+    "stale_cache": "#E69F00",
+    "fragmentation": "#9C3D00",
+    "demand": "#56B4E9",
+}
 
 MEANINGS = {
     "needed": "The pressure: the peak of requested bytes. No allocator can run the program in less.",
@@ -18,6 +25,19 @@ MEANINGS = {
     "largest hole": "The largest free run inside one segment.",
     "fragmentation": "1 − largest hole / all free bytes. A healthy pool can score high.",
     "site": "The innermost line of your own code that made the block.",
+    "pin": "A live block that keeps the free space of its segment from being given back.",
+    "segment": "A range of memory that the pool took from the device, and cuts blocks from.",
+    "hole": "A free run inside one segment.",
+    "limit": "The most that the program allows the pool to hold.",
+    "capacity": "All the memory of the device.",
+    "clear": "The program asked the pool to give back its cache.",
+    "mark": "A label that the program set.",
+    "out of memory": "A request that failed.",
+    "growth caused": "The segments that the pool took for these blocks, summed over the run.",
+    "live at the peak": "Requested bytes at the moment when most was requested.",
+    "bound": "The pressure. No allocator or plan can do with less.",
+    "planned": "What a quick static plan needs, knowing every block's lifetime beforehand.",
+    "achieved": "The most that the allocator held.",
 }
 
 GROWTH_MEANINGS = {

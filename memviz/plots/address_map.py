@@ -1,0 +1,114 @@
+"""Address against time: a rectangle a block, inside the segments that hold them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.plots.colouring import Colouring
+from memviz.plots.drawing import (
+    CLEAR,
+    FILLS,
+    INK,
+    Drawing,
+    Json,
+    faded,
+    frame,
+    keyed,
+    literal,
+    size_axis,
+    size_text,
+    swatch,
+)
+from memviz.plots.raster import Inks, address_range, as_png, paint
+from memviz.plots.scene import Scene, Window
+from memviz.plots.space import Boxes
+from memviz.plots.timeline import oom_rules
+
+_MOST_SHAPES = 4000  # beyond this a browser is slow to draw them one by one
+_MOST_DESCRIBED = 1000
+_REDUCED = "Each column shows its busiest moment, so blocks smaller than a pixel may be missing."
+_PLANNED = "This trace has no addresses, so blocks are shown where a static plan puts them."
+
+
+def painted_map(scene: Scene, window: Window, inks: Inks) -> Drawing:
+    pixels, reduced = paint(scene, window, inks)
+    (left, right), (low, high) = window.ends, address_range(scene, window)
+    drawing = _empty_map(scene, window)
+    place = {"xref": "x", "yref": "y", "x": left, "y": high, "sizex": right - left, "sizey": high - low}
+    drawing.layout["images"] = [
+        {"source": as_png(pixels, inks), "sizing": "stretch", "layer": "below", **place}
+    ]
+    drawing.data = [*_legend(scene, inks.colouring), *oom_rules(scene, window, scene.space.top)]
+    drawing.reduced = _REDUCED if reduced else None
+    return drawing
+
+
+def standalone_map(scene: Scene, window: Window, colouring: Colouring) -> Drawing:
+    """Shapes, which stay sharp on zoom, if they are few. If not, a picture whose largest blocks hover."""
+    space, start = scene.space, scene.analysis.start
+    rows = np.flatnonzero(space.blocks.died > start)
+    if len(rows) + len(space.segments.low) + len(space.pinned.low) > _MOST_SHAPES:
+        drawing = painted_map(scene, window, Inks.of(colouring))
+        low, high, born, died = space.blocks
+        areas = (high - low) * (window.axis.place(died) - window.axis.place(born))
+        largest = np.argsort(areas)[-_MOST_DESCRIBED:]
+        drawing.data.append(_blocks(scene, window, largest, {"color": CLEAR, "line": {"width": 0}}))
+        return drawing
+
+    drawing = _empty_map(scene, window)
+    if len(space.segments.low):
+        outline = {"width": 0.5, "color": faded(INK, 0.6)}
+        for part, boxes in (("cached", space.segments), ("stranded", space.pinned)):
+            style = {"marker": {"color": FILLS[part], "line": outline}, "hoverinfo": "skip"}
+            drawing.data.append(_bars(scene, window, boxes) | style | keyed(part, FILLS[part]))
+    classes = colouring.classes[space.ids[rows]]
+    for number, (name, colour) in enumerate(zip(colouring.names, colouring.colours, strict=True)):
+        if (classes == number).any():
+            marker = {"color": colour, "line": {"width": 0.7, "color": colour}}  # the line shows tiny blocks
+            drawing.data.append(_blocks(scene, window, rows[classes == number], marker) | keyed(name, colour))
+    drawing.data += oom_rules(scene, window, scene.space.top)
+    return drawing
+
+
+def _empty_map(scene: Scene, window: Window) -> Drawing:
+    ticks = min(max(window.height // 48, 2), 7)
+    limits = {"minallowed": 0, "maxallowed": scene.space.top, "showgrid": False}
+    addresses = size_axis(*address_range(scene, window), ticks, **limits)
+    layout = frame(xaxis=window.x_axis(), yaxis=addresses, barmode="overlay")
+    return Drawing([], layout, caveat=_PLANNED if scene.space.planned else None, height=420)
+
+
+def _legend(scene: Scene, colouring: Colouring) -> Iterator[Json]:
+    if len(scene.space.segments.low):
+        yield from (swatch(part, FILLS[part]) for part in ("stranded", "cached"))
+    yield from (swatch(colouring.names[at], colouring.colours[at]) for at in colouring.used)
+
+
+def _bars(scene: Scene, window: Window, boxes: Boxes, rows: Any = ...) -> Json:
+    left, right = window.axis.place(boxes.born[rows]), window.axis.place(boxes.died[rows])
+    low, size = boxes.low[rows], (boxes.high - boxes.low)[rows]
+    unit = float(scene.space.unit)
+    return {
+        "type": "bar",
+        "x": (left + right) / 2,
+        "width": right - left,
+        "base": low * unit,
+        "y": size * unit,
+    }
+
+
+def _blocks(scene: Scene, window: Window, rows: NDArray[np.intp], marker: Json) -> Json:
+    blocks, names = scene.analysis.blocks[scene.space.ids[rows]], scene.analysis.sites.short_names
+    sites = scene.analysis.site_of(blocks.born).tolist()
+    labels = {site: literal(names[site]) for site in set(sites)}
+    texts = [
+        f"<b>{size_text(size)}</b> {labels[site]}<br>events {born:,} to "
+        + (f"{died:,}" if died < len(scene.log) else "the end")
+        for size, site, born, died in zip(
+            blocks.size.tolist(), sites, blocks.born.tolist(), blocks.died.tolist(), strict=True
+        )
+    ]
+    bars = _bars(scene, window, scene.space.blocks, rows)
+    return bars | {"marker": marker, "hovertext": texts, "hoverinfo": "text"}

@@ -1,0 +1,82 @@
+"""Sorts blocks into a few classes, each with a colour. None is near the colour of stranded memory."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis import Analysis
+from memviz.analysis.devices import Device
+from memviz.terms import PART_COLOURS
+from memviz.text import format_duration
+from memviz_collectors.sizes import format_size
+
+COLOURINGS = ("site", "stream", "size", "lifetime")
+
+_KINDS = (PART_COLOURS["requested"], "#009E73", "#56B4E9", "#7A5FC0", "#D8C63F", "#86D3B0")
+_RAMP = ("#C9DC4A", "#5EC26A", "#219C8C", "#2F72A8", "#5B4BA0")
+_OTHER = "#66778A"
+
+
+class _Classes(NamedTuple):
+    classes: NDArray[np.uint8]
+    names: list[str]
+    colours: list[str]
+
+
+class Colouring(NamedTuple):
+    classes: NDArray[np.uint8]  # by block id
+    names: list[str]
+    colours: list[str]
+    used: list[int]  # the classes that the device's blocks are in
+
+
+def colour_blocks(analysis: Analysis, device: Device, by: str) -> Colouring:
+    mine = analysis.blocks.device == device.number
+    found = _classify(analysis, mine, by)
+    return Colouring(*found, np.flatnonzero(np.bincount(found.classes[mine])).tolist())
+
+
+def _classify(analysis: Analysis, mine: NDArray[np.bool_], by: str) -> _Classes:
+    log, blocks = analysis.log, analysis.blocks
+    if by == "size":
+        return _by_magnitude(blocks.size, mine, format_size, base=2)
+    if by == "lifetime":
+        spans = blocks.lifetime_ns if log.meta.timed else blocks.died - blocks.born
+        show = format_duration if log.meta.timed else "{:,} events".format
+        classes, names, colours = _by_magnitude(spans, mine & blocks.freed, show, base=10)
+        classes[~blocks.freed] = len(names)
+        return _Classes(classes, [*names, "never freed"], [*colours, _OTHER])
+    areas = blocks.size * np.where(mine, blocks.died - np.maximum(blocks.born, analysis.start), 0.0).clip(0)
+    if by == "stream":
+        return _by_kind(blocks.stream, areas, lambda at: f"stream {log.streams[at]:#x}", "other streams")
+    names = analysis.sites.short_names
+    return _by_kind(analysis.site_of(blocks.born), areas, names.__getitem__, "other sites")
+
+
+def _by_kind(kinds: NDArray[Any], areas: NDArray[Any], name: Callable[[int], str], rest: str) -> _Classes:
+    """The kinds that cover most of the picture get a colour each."""
+    covered = np.bincount(kinds, areas)
+    ranked = np.argsort(-covered, kind="stable")[: np.count_nonzero(covered)]
+    leading = ranked[: len(_KINDS)].tolist()
+    classes = np.full(len(covered), len(leading), np.uint8)
+    classes[leading] = range(len(leading))
+    return _Classes(classes[kinds], [*map(name, leading), rest], [*_KINDS[: len(leading)], _OTHER])
+
+
+def _by_magnitude(
+    values: NDArray[Any], counted: NDArray[np.bool_], show: Callable[[int], str], base: int
+) -> _Classes:
+    """Classes part at powers of `base`, spread over the values that occur."""
+    present = values[counted]
+    least, most = (int(present.min()), int(present.max())) if len(present) else (0, 0)
+    powers = [base**power for power in range(64) if least < base**power <= most]
+    if not powers:
+        return _Classes(np.zeros(len(values), np.uint8), [f"up to {show(most)}"], [_RAMP[3]])
+    spread = np.linspace(0, len(powers) - 1, len(_RAMP) + 1)[1:-1]
+    limits = powers if len(powers) < len(_RAMP) else [powers[round(at)] for at in spread]
+    classes = np.array(limits, values.dtype).searchsorted(values, "right").astype(np.uint8)
+    shades = np.linspace(0, len(_RAMP) - 1, len(limits) + 1)
+    names = [f"under {show(limits[0])}", *(f"from {show(limit)}" for limit in limits)]
+    return _Classes(classes, names, [_RAMP[round(shade)] for shade in shades])

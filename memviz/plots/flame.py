@@ -1,0 +1,108 @@
+"""Bytes by call stack, outermost frame on top."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+
+import numpy as np
+
+from memviz.analysis.sites import NO_STACK, is_users, place, site_frame
+from memviz.analysis.totals import stack_totals
+from memviz.events import Frame, Stack
+from memviz.plots.drawing import CLEAR, INK, Drawing, faded, frame, literal, message, size_text
+from memviz.plots.scene import Scene
+from memviz.terms import PART_COLOURS
+
+# By the name a caller gives: the column of totals, what it measures, and the colour of the user's frames.
+MEASURES = {
+    "live": ("live_at_peak", "live at the peak", PART_COLOURS["requested"]),
+    "growth": ("growth", "growth caused", "#00795A"),
+    "pinned": ("pinned", "pinned", PART_COLOURS["stranded"]),
+}
+
+_MOST_STACKS = 400
+_MOST_FRAMES = 14
+
+
+@dataclass
+class _Call:
+    frame: Frame | None = None
+    bytes: int = 0
+    site: int = 0
+    calls: dict[Frame, "_Call"] = field(default_factory=dict)
+
+    def walk(self, parent: str, name: str) -> Iterator[tuple[str, str, "_Call"]]:
+        yield name, parent, self
+        for number, call in enumerate(self.calls.values()):
+            yield from call.walk(name, f"{name}.{number}")
+
+
+def _path(stack: Stack) -> list[Frame]:
+    """The user's frames from the outside in, then the library call that the innermost of them made."""
+    site = site_frame(stack)
+    if site is None:
+        return [Frame(NO_STACK, 0)]
+    own = [frame for frame in reversed(stack) if is_users(frame)] or [site]
+    if len(own) > _MOST_FRAMES:
+        own = [*own[:3], Frame("…", 0), *own[4 - _MOST_FRAMES :]]
+    inner = site_frame(stack[: stack.index(site)][::-1])
+    return [*own, inner] if inner else own
+
+
+def _label(frame: Frame) -> str:
+    where = place(PureWindowsPath(frame.file).name or frame.file, frame.line)
+    return f"{frame.function}  {where}" if frame.function not in ("", "<module>") else where
+
+
+def draw_flame(scene: Scene, by: str) -> Drawing:
+    """Each box carries a site's number as `customdata`, or -1 if no block was made at its line."""
+    column, measure, colour = MEASURES[by]
+    if by != "live" and not scene.device.has_segments:
+        return message(f"This trace shows no segments, so bytes {measure} are unknown.")
+    totals = stack_totals(scene.analysis, scene.device)[column]
+    ranked = np.argsort(~totals, kind="stable")[: np.count_nonzero(totals)].tolist()
+    if not ranked:
+        return message(f"There are no bytes {measure}.")
+    root = _Call(bytes=sum(totals.tolist()), site=-1)
+    for stack in ranked[:_MOST_STACKS]:
+        call, site = root, int(scene.analysis.sites.of_stack[stack])
+        for step in _path(scene.log.stacks[stack]):
+            call = call.calls.setdefault(step, _Call(step, site=-1))
+            call.bytes += int(totals[stack])
+            if step[:2] == (scene.analysis.sites.frames[site] or step)[:2]:
+                call.site = site
+    names, parents, calls = zip(*root.walk("", "0"), strict=True)
+    own = [call.frame is not None and call.frame.line > 0 and is_users(call.frame) for call in calls]
+    trace = {
+        "type": "icicle",
+        "ids": names,
+        "parents": parents,
+        # Each box adds only what its calls don't cover, since sums of floats may not match to the byte.
+        "values": [float(call.bytes - sum(inner.bytes for inner in call.calls.values())) for call in calls],
+        "labels": [literal(_label(call.frame) if call.frame else f"all bytes {measure}") for call in calls],
+        "text": [size_text(call.bytes) for call in calls],
+        "hovertext": [_described(call, root) for call in calls],
+        "customdata": [call.site for call in calls],
+        "texttemplate": "%{label}  <b>%{text}</b>",
+        "hovertemplate": "%{hovertext}<extra></extra>",
+        "tiling": {"orientation": "v", "pad": 2},
+        "leaf": {"opacity": 1},
+        "pathbar": {"visible": False},
+        "textposition": "middle left",
+        "textfont": {"size": 11, "color": ["#ffffff" if mine else INK for mine in own]},
+        "marker": {
+            "colors": [colour if mine else faded(INK, 0.18) for mine in own],
+            "line": {"color": CLEAR},
+        },
+    }
+    figure = frame(margin=dict.fromkeys("lrtb", 0), uniformtext={"mode": "hide", "minsize": 11})
+    reduced = f"Only the {_MOST_STACKS} largest of {len(ranked):,} stacks are drawn."
+    height = 28 * (max(name.count(".") for name in names) + 1)
+    return Drawing([trace], figure, reduced if len(ranked) > _MOST_STACKS else None, height=height)
+
+
+def _described(call: _Call, root: _Call) -> str:
+    lines = [f"<b>{size_text(call.bytes)}</b> ({call.bytes / root.bytes:.0%})"]
+    if call.frame:
+        lines += [literal(text) for text in (_label(call.frame), call.frame.text.strip()) if text]
+    return "<br>".join(lines)

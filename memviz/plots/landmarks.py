@@ -1,0 +1,113 @@
+"""What stands out on a timeline: growth steps, ooms, clears, marks and phases. Only so many as fit."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis import Analysis
+from memviz.analysis.devices import Device
+from memviz.analysis.figures import GROWTH_CAUSES
+from memviz.events import Mark
+from memviz.plots.pyramid import Pyramid
+from memviz.terms import GROWTH_MEANINGS
+from memviz_collectors.sizes import format_size
+
+_PHASE_DEPTH = 2
+_MOST_PHASES = 60  # at each depth
+
+
+def thinned(events: NDArray[np.int64], edges: NDArray[np.int64]) -> NDArray[np.intp]:
+    """The rows of the first of these events in each column. The first edge counts in, as does the last."""
+    rows = _row_edges(events, edges)
+    return rows[:-1][rows[1:] > rows[:-1]]
+
+
+def _row_edges(events: NDArray[np.int64], edges: NDArray[np.int64]) -> NDArray[np.int64]:
+    return events.searchsorted(np.append(edges[0] - 1, edges[1:]), "right").astype(np.int64)
+
+
+class Landmarks:
+    """Each kind is an array of event numbers, in order."""
+
+    def __init__(self, analysis: Analysis, device: Device) -> None:
+        self._analysis, self._device, log = analysis, device, analysis.log
+        self.ooms = np.array([oom.event for oom in device.ooms], np.int64)
+        mine = log.device_of(analysis.clears) == device.number
+        self.clears, self._clear_ends = analysis.clears[mine].astype(np.int64), analysis.clear_ends[mine]
+        self.marks = np.array([at for at, mark in log.marks.items() if mark.kind == "point"], np.int64)
+        self.growth = device.growth.event.astype(np.int64)
+        self._largest_growth = Pyramid(device.growth.size)
+
+    def largest_growth(self, edges: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The rows of the largest growth step in each column."""
+        rows = _row_edges(self.growth, edges)
+        return self._largest_growth.pick(np.unique(rows))
+
+    @cached_property
+    def _phases_by_depth(self) -> list[NDArray[np.int64]]:
+        """[first, last, position] of phases, in rows that don't overlap."""
+        levels: list[list[tuple[int, int, int]]] = [[] for _ in range(_PHASE_DEPTH)]
+        for position, (_, first, last) in enumerate(self._analysis.phases):
+            free = next((level for level in levels if not level or level[-1][1] <= first), None)
+            if free is not None:
+                free.append((first, last, position))
+        return [np.array(level, np.int64).T.copy() for level in levels if level]
+
+    @property
+    def phase_depth(self) -> int:
+        return len(self._phases_by_depth)
+
+    def phases(self, edges: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
+        """For each depth, the phases in view. Of too many, those that run at evenly spread moments."""
+        for depth, level in enumerate(self._phases_by_depth):
+            rows: Any = np.arange(*_overlapping(level, edges[0], edges[-1]))
+            if len(rows) > _MOST_PHASES:
+                moments = edges[:: -(-len(edges) // _MOST_PHASES)]
+                rows = np.unique(level[1].searchsorted(moments).clip(rows[0], rows[-1]))
+            yield depth, level[:, rows]
+
+    def describe_growth(self, row: int) -> str:
+        growth = self._device.growth
+        cause = GROWTH_MEANINGS[GROWTH_CAUSES[growth.cause[row]]]
+        site = self._analysis.sites.short_names[int(self._analysis.site_of(growth.user[row]))]
+        return f"Grew by {format_size(int(growth.size[row]))} for {site}: {cause}"
+
+    def describe_oom(self, row: int) -> str:
+        oom = self._device.ooms[row]
+        return f"Out of memory asking for {format_size(oom.size)} (cause: {oom.cause.replace('_', ' ')})"
+
+    def describe_clear(self, row: int) -> str:
+        before, after = (self._device.at(int(ends[row])).reserved for ends in (self.clears, self._clear_ends))
+        if before is None or after is None:
+            return "Cleared the pool"
+        return f"Cleared the pool: gave back {format_size(before - after)}, kept {format_size(after)}"
+
+    def describe_mark(self, row: int) -> str:
+        mark: Mark = self._analysis.log.marks[int(self.marks[row])]
+        return ", ".join([mark.label, *(f"{name} = {value:g}" for name, value in mark.values.items())])
+
+    def between(self, first: int, last: int) -> Iterator[str]:
+        """A sentence for the first landmark of each kind from one event to another."""
+        for events, describe in (
+            (self.ooms, self.describe_oom),
+            (self.clears, self.describe_clear),
+            (self.growth, self.describe_growth),
+            (self.marks, self.describe_mark),
+        ):
+            row = int(events.searchsorted(first))
+            if row < len(events) and events[row] <= last:
+                yield describe(row)
+
+    def phases_at(self, event: int) -> list[str]:
+        return [
+            self._analysis.phases[level[2, row]].label
+            for level in self._phases_by_depth
+            for row in range(*_overlapping(level, event, event))
+        ]
+
+
+def _overlapping(level: NDArray[np.int64], first: int, last: int) -> tuple[int, int]:
+    return int(level[1].searchsorted(first)), int(level[0].searchsorted(last, "right"))

@@ -1,0 +1,73 @@
+"""One device's figures over a run, reduced to the events that a picture of some width must show."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis import Analysis
+from memviz.analysis.devices import Device
+from memviz.analysis.figures import Figures, Timeline
+from memviz.plots.pyramid import Pyramid
+
+
+class Series:
+    """Rows are the device's own events. A first row of zeros stands for the time before them."""
+
+    def __init__(self, analysis: Analysis, device: Device) -> None:
+        log, self._device = analysis.log, device
+        self._figures, self._events = analysis.timeline(), None
+        if any(pool.device != device.number for pool in log.pools):
+            mine = np.flatnonzero(log.device_of(slice(None)) == device.number)
+            self._events = np.append(-1, mine)
+            self._figures = self._figures[self._events]
+            for column in vars(self._figures).values():
+                column[0] = 0
+
+    def _rows(self, events: NDArray[np.int64]) -> NDArray[np.int64]:
+        return events if self._events is None else self._events.searchsorted(events, "right") - 1
+
+    def _events_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return rows if self._events is None else self._events[rows]
+
+    def after(self, events: NDArray[np.int64]) -> Timeline:
+        return self._figures[self._rows(events)]
+
+    def at(self, event: int) -> Figures:
+        values = [int(column[0]) for column in vars(self.after(np.array([event]))).values()]
+        return Figures(event, *values[: 5 if self._device.has_segments else 2])
+
+    @cached_property
+    def _most_requested(self) -> Pyramid:
+        return Pyramid(self._figures.requested)
+
+    @cached_property
+    def _extremes(self) -> list[Pyramid]:
+        figures = self._figures
+        lowest = Pyramid(figures.requested, lowest=True)
+        return [self._most_requested, lowest, Pyramid(figures.reserved), Pyramid(figures.stranded)]
+
+    @cached_property
+    def _extremes_of_holes(self) -> list[Pyramid]:
+        in_order = self._figures.fragmentation.view(np.uint64)  # floats from 0 up sort as their bits do
+        return [Pyramid(in_order), Pyramid(self._figures.largest_free)]
+
+    def busiest(self, edges: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Between each event and the next of `edges`, the one after which most is requested."""
+        return np.maximum(self._events_of(self._most_requested.pick(self._rows(edges))), edges[:-1])
+
+    def telling(self, edges: NDArray[np.int64], *, holes: bool = False) -> tuple[NDArray[np.int64], bool]:
+        """Events from the first of `edges` to the last, and whether any were left out.
+
+        Between two edges it keeps the real events at which requested, reserved and stranded bytes peak
+        and requested bytes are least (with `holes`: at which fragmentation and the largest hole peak).
+        """
+        rows = self._rows(edges)
+        pyramids = self._extremes_of_holes if holes else self._extremes
+        reduced = bool(rows[-1] - rows[0] > len(rows) * len(pyramids))
+        if reduced:
+            kept = np.sort(np.concatenate([rows, *(pyramid.pick(rows) for pyramid in pyramids)]))
+            kept = kept[np.append(True, kept[1:] != kept[:-1])]
+        else:
+            kept = np.arange(rows[0], rows[-1] + 1)
+        return np.maximum(self._events_of(kept), edges[0]), reduced
