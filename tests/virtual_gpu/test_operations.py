@@ -163,5 +163,5 @@ def test_user_kernels_launch_without_a_compiler_or_a_cache(gpu):
 def test_what_cannot_be_known_stops_the_program_and_is_named(gpu, call, library):
     status, output = gpu.run(ARRAYS + call)
     last = output.splitlines()[-1]
-    assert status == 1
-    assert "MemvizError" in last and library in last and "real GPU" in last
+    assert status == 1 and "Traceback" not in output
+    assert last.startswith(f"memviz: {gpu.script}:2: ") and library in last and "real GPU" in last

@@ -48,7 +48,7 @@ def converged():
 def test_a_loop_that_waits_for_a_value_is_stopped(gpu):
     status, output = gpu.run(SHORTER_WAIT + "for _ in range(2):\n  while not converged():\n    pass")
     assert status == 1
-    assert f"MemvizError: {gpu.script}:6: this while loop may never end" in output
+    assert f"The while loop at {gpu.script}:6 may never end" in output
 
 
 def test_a_loop_that_ends_by_itself_is_left_to(gpu):

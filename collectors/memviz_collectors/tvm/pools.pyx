@@ -7,7 +7,6 @@ which a reserve raises and a flush of the cache sets to 0, whatever is still liv
 
 from libc.stdint cimport int32_t, uint64_t, uintptr_t
 
-from memviz_collectors.log.writer cimport Writer
 from memviz_collectors.vocabulary cimport ALLOC, CLEAR, FREE, INITIAL, OOM, RELEASE, RESERVE
 
 from memviz_collectors.sizes import MAX_SIZE
@@ -34,7 +33,7 @@ cdef struct PooledAllocator:
 
 
 cdef class Pool:
-    cdef Writer writer
+    cdef object writer
     cdef size_t number
     cdef int device_type, device_id
     cdef bint pooled, is_new
@@ -60,7 +59,7 @@ cdef class Pool:
         elif self.cached.pop(address, None) is None:  # cached before the recording began
             self.set_untracked(self.untracked - min(size, self.untracked))
             self.log(RESERVE, address, size, INITIAL)
-        self.writer.now(ALLOC, self.number, address, size, requested, 0, 0)
+        self.writer.event(ALLOC, self.number, address, size, requested)
 
     def free(self, uint64_t address, uint64_t size):
         self.log(FREE, address, size)
@@ -92,16 +91,16 @@ cdef class Pool:
             self.writer.revise_pool(self.number, untracked=size)
 
     cdef log(self, int action, uint64_t address, uint64_t size, int flags=0):
-        self.writer.now(action, self.number, address, size, size, 0, flags)
+        self.writer.event(action, self.number, address, size, flags=flags)
 
 
 cdef class Pools:
-    cdef Writer writer
+    cdef object writer
     cdef dict pools  # by the allocator's address
     cdef dict destinations  # the pool that each device of each VM has used
     cdef Pool latest
 
-    def __init__(self, Writer writer):
+    def __init__(self, writer):
         self.writer, self.pools, self.destinations = writer, {}, {}
 
     def of(self, destination, uintptr_t allocator, int device_type, int device_id):
@@ -129,7 +128,7 @@ cdef class Pools:
         number = self.writer.pool(name="unknown") if pool is None else pool.number
         size = -(-requested // PAGE_SIZE) * PAGE_SIZE if pool is not None and pool.pooled else requested
         if requested > 0:
-            self.writer.now(OOM, number, 0, min(size, MAX_SIZE), min(requested, MAX_SIZE), 0, 0)
+            self.writer.event(OOM, number, 0, min(size, MAX_SIZE), min(requested, MAX_SIZE))
 
     cdef bint add(self, uintptr_t allocator, int device_type, int device_id) except -1:
         cdef Pool pool = Pool()

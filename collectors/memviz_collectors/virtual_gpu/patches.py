@@ -9,12 +9,14 @@ from typing import Any
 
 from memviz_collectors.imports import when_imported
 from memviz_collectors.virtual_gpu import devices, libraries, wiring, work
+from memviz_collectors.virtual_gpu.endings import explain_endings
 from memviz_collectors.virtual_gpu.gpu import VirtualGpu
 
 _KNOWN_VERSIONS = ("13", "14")
 
 
 def patch_cupy_on_import(gpu: VirtualGpu) -> None:
+    when_imported("cupy._version", lambda module: explain_endings(gpu))
     when_imported("cupy._version", _check_version)
     when_imported("cupy_backends.cuda.api.driver", wiring.rewire)
     when_imported("cupy_backends.cuda.api.runtime", partial(_replace_runtime, gpu))

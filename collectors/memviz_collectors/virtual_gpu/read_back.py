@@ -4,13 +4,13 @@ import ast
 import linecache
 import struct
 import sys
+import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import PurePath
-from types import FrameType, TracebackType
+from collections.abc import Callable
+from types import FrameType
 
 from memviz_collectors.errors import MemvizError
+from memviz_collectors.virtual_gpu.frames import is_users
 
 READS_PER_LOOP_CHECK = 100_000
 
@@ -39,8 +39,6 @@ _QUIET = (
     "cupyx.scipy.ndimage._util",
 )
 
-_LIBRARIES = {"cupy", "cupyx", "memviz", "memviz_collectors", *sys.stdlib_module_names}
-
 
 class ReadBacks:
     def __init__(self) -> None:
@@ -55,7 +53,7 @@ class ReadBacks:
         if not str(reader.f_globals.get("__name__")).startswith(_QUIET):
             self._count += 1
             if self.first_site is None:
-                self._warn(next(_users_frames(reader), reader))
+                self._warn([*_users_frames(reader), reader][0])
             if self._count % READS_PER_LOOP_CHECK == 0:
                 _stop_waiting_loop(reader)
         rule = _ANSWERS.get((str(reader.f_globals.get("__package__")), reader.f_code.co_name))
@@ -64,7 +62,6 @@ class ReadBacks:
     def _warn(self, frame: FrameType) -> None:
         file, line = frame.f_code.co_filename, frame.f_lineno
         self.first_site = f"{file}:{line}"
-        sys.excepthook = partial(_explain, sys.excepthook)
         warnings.warn_explicit(
             "this line reads data back from memviz's virtual GPU, where kernels don't run. It gets zeros: "
             "values mean nothing, nor do the shapes, branches and errors that depend on them. Shown once.",
@@ -72,15 +69,6 @@ class ReadBacks:
             file,
             line,
         )
-
-
-def _explain(
-    show: Callable[..., object], kind: type, error: BaseException, traceback: TracebackType | None
-) -> None:
-    """The warning may have scrolled away by the time an empty selection or a division ends the program."""
-    if isinstance(error, ValueError | LookupError | ArithmeticError | AssertionError):
-        error.add_note("memviz: this may follow from the zeros that the program read from the virtual GPU.")
-    show(kind, error, traceback)
 
 
 def _encode(value: float, size: int) -> bytes:
@@ -95,12 +83,16 @@ def _stop_waiting_loop(reader: FrameType) -> None:
         loop = _innermost_loop(frame)
         if isinstance(loop, ast.While):
             raise MemvizError(
-                f"{frame.f_code.co_filename}:{loop.lineno}: this while loop may never end: the program has "
+                f"The while loop at {frame.f_code.co_filename}:{loop.lineno} may never end: the program has "
                 f"read from the virtual GPU {READS_PER_LOOP_CHECK:,} times, and only ever gets zeros. "
                 "Make it a for loop with a fixed number of steps."
             )
         if loop is not None:
             return
+
+
+def _users_frames(frame: FrameType) -> list[FrameType]:
+    return [outer for outer, _ in traceback.walk_stack(frame) if is_users(outer)]
 
 
 def _innermost_loop(frame: FrameType) -> ast.AST | None:
@@ -117,12 +109,3 @@ def _innermost_loop(frame: FrameType) -> ast.AST | None:
         and frame.f_code.co_firstlineno <= node.lineno <= frame.f_lineno <= (node.end_lineno or 0)
     ]
     return loops[-1] if loops else None  # ast.walk goes from the outside in
-
-
-def _users_frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        folders = PurePath(frame.f_code.co_filename).parts
-        if package not in _LIBRARIES and {"site-packages", "dist-packages"}.isdisjoint(folders):
-            yield frame
-        frame = frame.f_back
