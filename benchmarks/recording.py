@@ -30,7 +30,7 @@ def at_depth(work: Callable[[], float]) -> float:
 def microseconds(loop: Callable[[int], float], *settings: tuple[Callable[[], Any], int]) -> list[float]:
     """The best time of one turn of the loop in each setting. They take turns, like the harness's works."""
     best = [float("inf")] * len(settings)
-    for _ in range(15):
+    for _ in range(60):
         for index, (context, count) in enumerate(settings):
             with context():
                 best[index] = min(best[index], at_depth(lambda count=count: loop(count)) / count * 1e6)
@@ -56,11 +56,11 @@ def overhead() -> None:
         return time.process_time() - start
 
     bare, ours, hooked = microseconds(
-        allocate, (nullcontext, 20_000), (recording, 20_000), (LineProfileHook, 500)
+        allocate, (nullcontext, 5000), (recording, 5000), (LineProfileHook, 200)
     )
     work = f"time added to an allocation and its free, {DEPTH} frames deep"
     report(work, ours - bare, "CuPy's `LineProfileHook`", hooked - bare, at_most=1 / 40, unit="µs")
-    bare, ours = microseconds(add, (nullcontext, 20_000), (recording, 20_000))
+    bare, ours = microseconds(add, (nullcontext, 5000), (recording, 5000))
     report(f"recording `a + a`, {DEPTH} frames deep", ours, "the bare loop", bare, at_most=1.35, unit="µs")
 
 

@@ -25,6 +25,7 @@ cdef extern from "Python.h":
     ctypedef struct PyMethodDescrObject:
         PyMethodDef* d_method
     object PyCFunction_New(PyMethodDef*, object)
+    object PyObject_Vectorcall(object, PyObject**, size_t, PyObject*)
     bint PyCFunction_Check(object)
     bint PyObject_IS_GC(PyObject*)
     void PyObject_GC_UnTrack(void*)
@@ -127,28 +128,28 @@ cdef int raise_now(void* reference) noexcept:
     return -1
 
 
-cdef object call_with_room(observer, tuple args):
+cdef object call_with_room(observer, PyObject** args, size_t count):
     """A program that is close to its recursion limit is still recorded."""
     try:
-        return observer(*args)
+        return PyObject_Vectorcall(observer, args, count, NULL)
     except RecursionError:
         Py_SetRecursionLimit(Py_GetRecursionLimit() + 100)
     try:
-        return observer(*args)
+        return PyObject_Vectorcall(observer, args, count, NULL)
     finally:
         Py_SetRecursionLimit(Py_GetRecursionLimit() - 100)
 
 
-cdef object observe(on_error, observer, tuple args):
+cdef object observe(on_error, observer, PyObject** args, size_t count):
     """Ctrl-C that lands in an observer belongs to the program, which gets it a moment later."""
     try:
-        return call_with_room(observer, args)
+        return call_with_room(observer, args, count)
     except Exception as error:
         on_error(error)
         return None
     except BaseException as error:
         interruption = error.with_traceback(None)
-    replacement = observe(on_error, observer, args)
+    replacement = observe(on_error, observer, args, count)
     Py_INCREF(interruption)
     Py_AddPendingCall(raise_now, <void*>interruption)
     return replacement
@@ -157,7 +158,7 @@ cdef object observe(on_error, observer, tuple args):
 cdef void on_entering(int number, PyObject* owner, PyObject* argument) noexcept:
     cdef _Slot slot = slots[number]
     if slot.before is not None:
-        observe(slot.on_error, slot.before, (<object>owner, <object>argument))
+        observe(slot.on_error, slot.before, [owner, argument], 2)
 
 
 cdef PyObject* on_leaving(int number, PyObject* owner, PyObject* argument, PyObject* result) noexcept:
@@ -168,10 +169,10 @@ cdef PyObject* on_leaving(int number, PyObject* owner, PyObject* argument, PyObj
     if result == NULL:
         PyErr_Fetch(&raised[0], &raised[1], &raised[2])
         PyErr_NormalizeException(&raised[0], &raised[1], &raised[2])
-        observe(slot.on_error, slot.after, (<object>owner, <object>argument, <object>raised[1]))
+        observe(slot.on_error, slot.after, [owner, argument, raised[1]], 3)
         PyErr_Restore(raised[0], raised[1], raised[2])
         return NULL
-    replacement = observe(slot.on_error, slot.after, (<object>owner, <object>argument, <object>result))
+    replacement = observe(slot.on_error, slot.after, [owner, argument, result], 3)
     if replacement is None:
         return result
     Py_XDECREF(result)
@@ -187,7 +188,8 @@ cdef void on_dying(int number, PyObject* victim) noexcept:
     if PyObject_IS_GC(victim):  # a collection must not come upon an object with no references
         PyObject_GC_UnTrack(victim)
     PyErr_Fetch(&raised[0], &raised[1], &raised[2])
-    observe(slot.on_error, slot.before, (<size_t>victim,))
+    cdef object identity = <size_t>victim
+    observe(slot.on_error, slot.before, [<PyObject*>identity], 1)
     PyErr_Restore(raised[0], raised[1], raised[2])
 
 

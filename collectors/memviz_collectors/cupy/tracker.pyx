@@ -1,4 +1,4 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, auto_pickle=False, binding=False, always_allow_keywords=False
 """The hot path: ties each block and segment to the life of the CuPy object that owns its memory.
 
 Objects are known by identity, and never referred to. A free or a release is logged just before it

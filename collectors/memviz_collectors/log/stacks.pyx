@@ -2,9 +2,9 @@
 """Gives each distinct Python stack a number, and describes it in the log the first time."""
 
 cimport cython
-from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF
 from cython.operator cimport dereference
+from libc.string cimport memcmp
 
 from memviz_collectors.log.records import Tag
 from memviz_collectors.log.sources import is_hidden, is_launcher, source_line
@@ -22,13 +22,8 @@ cdef extern from "Python.h":
     int PyGC_Enable()
 
 
-cdef struct Place:
-    PyCodeObject* code
-    Py_ssize_t instruction
-
-
 cdef enum:
-    MOST_REMEMBERED = 100_000  # a program that compiles code in a loop never repeats a key
+    MOST_REMEMBERED = 100_000  # a program that compiles code in a loop never repeats a stack
 
 
 @cython.final
@@ -44,39 +39,52 @@ cdef class Stacks:
         self.number(())
 
     cdef int64_t current(self) except -1:
-        cdef Place place
+        cdef Place* place
+        cdef size_t depth = 0
+        cdef uint64_t digest = 0
         # Walking makes frame objects. A collection that they set off would run finalizers in here.
         cdef bint collecting = PyGC_Disable()
         cdef PyFrameObject* frame = PyEval_GetFrame()
-        self.key.clear()
         while frame != NULL:
-            place.code, place.instruction = PyFrame_GetCode(frame), PyFrame_GetLasti(frame)
-            self.key.append(<char*>&place, sizeof(place))
+            if depth == self.places.size():
+                self.places.resize(depth + 64)
+            place = &self.places[depth]
+            place.code, place.instruction = <PyObject*>PyFrame_GetCode(frame), PyFrame_GetLasti(frame)
+            digest += <size_t>place.code + (<uint64_t>place.instruction << 40)
+            digest *= 0x9E3779B97F4A7C15ULL
+            digest ^= digest >> 32
+            depth += 1
             frame = PyFrame_GetBack(frame)
-            Py_XDECREF(<PyObject*>place.code)  # the running stack keeps both alive
+            Py_XDECREF(place.code)  # the running stack keeps both alive
             Py_XDECREF(<PyObject*>frame)
         if collecting:
             PyGC_Enable()
-        known = self.seen.find(self.key)
-        return dereference(known).second if known != self.seen.end() else self.learn()
+        if not depth:
+            return 0
+        entry = self.seen.find(digest)
+        if entry != self.seen.end():
+            known = &dereference(entry).second
+            if known.places.size() == depth:
+                if memcmp(known.places.data(), self.places.data(), depth * sizeof(Place)) == 0:
+                    return known.number
+        return self.learn(digest, depth)
 
-    cdef int64_t learn(self) except -1:
-        cdef string key = self.key  # Python runs below, and with it other threads
-        cdef const Place* places = <const Place*>key.data()
-        cdef size_t index, depth = key.size() // sizeof(Place)
+    cdef int64_t learn(self, uint64_t digest, size_t depth) except -1:
+        cdef Known known
+        known.places.assign(self.places.begin(), self.places.begin() + depth)  # other threads run below
         frames = []
-        for index in range(depth):
-            code = <object>places[index].code
-            line = PyCode_Addr2Line(places[index].code, places[index].instruction)
+        for place in known.places:
+            code = <object>place.code
+            line = PyCode_Addr2Line(<PyCodeObject*>place.code, place.instruction)
             frames.append((code.co_filename, max(line, 0), code.co_name))
-        cdef uint32_t number = self.number(frames)
+        known.number = self.number(frames)
         if self.seen.size() >= MOST_REMEMBERED:
             self.seen.clear()
             self.codes = {}
-        for index in range(depth):  # a key is good for as long as no other code can take these addresses
-            self.codes[<size_t>places[index].code] = <object>places[index].code
-        self.seen[key] = number
-        return number
+        for place in known.places:  # an entry is good for as long as no other code can take these addresses
+            self.codes[<size_t>place.code] = <object>place.code
+        self.seen[digest] = known
+        return known.number
 
     def number(self, frames):
         """The number of a stack of (file, line, function), innermost first."""

@@ -1,5 +1,5 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libcpp.unordered_map cimport unordered_map
+from libcpp.map cimport map
 from libcpp.vector cimport vector
 
 from memviz_collectors.log.ledger cimport Ledger
@@ -21,7 +21,7 @@ cdef class Writer:
     cdef Event previous
     cdef dict defined
     cdef set notes
-    cdef unordered_map[uint64_t, uint32_t] streams, threads
+    cdef map[uint64_t, uint32_t] streams, threads
     cdef vector[int64_t] latest
     cdef unsigned long collecting_thread
 
@@ -30,6 +30,7 @@ cdef class Writer:
         uint64_t stream, uint8_t flags,
     ) except -2
     cdef int place(self, Event* event, uint64_t stream, uint64_t thread) except -1
+    cdef int64_t number_in(self, map[uint64_t, uint32_t]* table, uint64_t value, tag) except -1
     cdef int64_t put(self, const Event* event) except -2
     cdef int append(self, bytes data) except -1
     cdef int check(self, int error) except -1

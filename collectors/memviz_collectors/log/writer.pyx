@@ -7,6 +7,7 @@ then the record is appended in one step under the GIL.
 
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
+from cython.operator cimport dereference
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from memviz_collectors.log.packing cimport EVENT_ROOM, pack_event
@@ -20,6 +21,8 @@ from memviz_collectors.messages import tell
 
 cdef enum:
     MOST_POOLS = 65536
+
+cdef object STREAM_TAG = Tag.STREAM, THREAD_TAG = Tag.THREAD
 
 
 cdef inline int64_t monotonic_ns() noexcept:
@@ -160,15 +163,17 @@ cdef class Writer:
         return self.put(&event)
 
     cdef int place(self, Event* event, uint64_t stream, uint64_t thread) except -1:
-        cdef uint32_t number
-        if not self.streams.count(stream):
-            number = self._define(Tag.STREAM, stream)
-            self.streams.insert((stream, number))
-        if not self.threads.count(thread):
-            number = self._define(Tag.THREAD, thread)
-            self.threads.insert((thread, number))
-        event.stream, event.thread = self.streams[stream], self.threads[thread]
+        event.stream = self.number_in(&self.streams, stream, STREAM_TAG)
+        event.thread = self.number_in(&self.threads, thread, THREAD_TAG)
         return 0
+
+    cdef int64_t number_in(self, map[uint64_t, uint32_t]* table, uint64_t value, tag) except -1:
+        entry = table.find(value)
+        if entry != table.end():
+            return dereference(entry).second
+        cdef uint32_t number = self._define(tag, value)
+        table[0][value] = number
+        return number
 
     cdef int64_t put(self, const Event* event) except -2:
         cdef uint8_t[EVENT_ROOM] packed
