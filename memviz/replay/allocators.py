@@ -85,8 +85,8 @@ def allocator_names() -> list[str]:
 
 def find_allocator(name: str | type) -> Allocator:
     """A name is only ever looked up among what is built in, registered or installed: it is never a path."""
-    if isinstance(name, type):
-        return Allocator.custom(name.__name__, name)
+    if not isinstance(name, str):
+        return Allocator.custom(getattr(name, "__name__", repr(name)), name)
     if found := BUILT_IN.get(name) or _registered.get(name):
         return found
     if name not in _entry_points():

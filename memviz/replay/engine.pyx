@@ -53,7 +53,7 @@ cdef class Engine:
     cdef vector[Live] live
     cdef vector[int32_t] spare
     cdef Tape tape
-    cdef uint64_t size_classes, round_to, clear_every, clear_above
+    cdef uint64_t size_classes, round_to, clear_every, clear_above, address_shift
     cdef bint follows_addresses, follows_pressure, skips_caught_ooms, one_stream, in_clear
     cdef readonly Py_ssize_t done, placed, same_size, same_place, evictions
     cdef readonly list ooms
@@ -64,7 +64,7 @@ cdef class Engine:
         self.address, self.size, self.requested = log.address, log.size, log.requested
         self.slots = np.empty(len(log), np.int32)
         self.route = log.pool if script.route is None else script.route
-        self.bounded = script.bounded
+        self.bounded, self.address_shift = script.bounded, script.address_shift
         self.size_classes, self.round_to = script.size_classes, script.round_to
         self.clear_every, self.clear_above = script.clear_every, script.clear_above
         self.clearing_marks, self.one_stream = script.clearing_marks, script.one_stream
@@ -105,6 +105,9 @@ cdef class Engine:
     cdef inline Model model_of(self, Py_ssize_t event):
         return <Model>self.routes[self.route[event]]
 
+    cdef inline uint64_t recorded_address(self, Py_ssize_t event) noexcept:
+        return self.address[event] + self.address_shift
+
     cdef inline int64_t cleared_stream(self, Py_ssize_t event) noexcept:
         return <int64_t>self.stream[event] if self.flags[event] & ONE_STREAM and not self.one_stream else -1
 
@@ -113,7 +116,7 @@ cdef class Engine:
         cdef Model model = self.model_of(event)
         cdef Device device = model.device
         cdef Gpu gpu = device.gpu
-        cdef uint64_t wanted = min(self.requested[event], self.size[event]) or self.size[event]
+        cdef uint64_t size = self.size[event], wanted = min(self.requested[event], size) or size
         self.slots[event] = NO_SLOT
         if wanted == 0:  # no allocator here takes room for an empty block
             return True
@@ -135,8 +138,8 @@ cdef class Engine:
         gpu.peak_padding = max(gpu.peak_padding, gpu.padding)
         if self.action[event] == ALLOC:
             self.placed += 1
-            self.same_size += block.size == self.size[event]
-            self.same_place += (block.size == self.size[event]) & (block.address == self.address[event])
+            self.same_size += block.size == size
+            self.same_place += block.size == size and block.address == self.recorded_address(event)
         return True
 
     cdef inline uint64_t pad(self, Py_ssize_t event, uint64_t size) noexcept:
@@ -155,7 +158,7 @@ cdef class Engine:
         ):
             self.clear(self.parents.get(model, model), -1)
         if self.follows_pressure:
-            device.recorded_block = self.address[event]
+            device.recorded_block = self.recorded_address(event)
         cdef uint64_t asked = block.size
         cdef bint served = model.alloc(block)
         if not served and model in self.parents:
@@ -167,7 +170,7 @@ cdef class Engine:
 
     cdef bint start(self, Model model, Py_ssize_t event, Block* block) except -1:
         """A block of a warm pool: in its old place if its segment was adopted, else like any other."""
-        cdef Block old = Block(self.address[event], self.size[event], 0, block.stream, 0)
+        cdef Block old = Block(self.recorded_address(event), self.size[event], 0, block.stream, 0)
         cdef uint64_t device_allocations = model.device.gpu.device_allocations
         cdef bint served = self.follows_addresses and model.adopt_block(&old)
         if served:
@@ -226,7 +229,7 @@ cdef class Engine:
         if not self.follows_addresses or self.partner[event] < 0 or self.size[event] == 0:
             return 0
         cdef Model model = self.model_of(event)
-        cdef uint64_t address = self.address[event], size = self.size[event]
+        cdef uint64_t address = self.recorded_address(event), size = self.size[event]
         cdef uint64_t device_allocations = model.device.gpu.device_allocations
         if self.flags[event] & INITIAL:
             model.adopt_segment(address, size, self.stream[event], self.log.pools[self.pool[event]])
@@ -237,5 +240,5 @@ cdef class Engine:
 
     cdef int recorded_release(self, Py_ssize_t event) except -1:
         if self.follows_pressure and not self.in_clear and self.partner[event] >= 0:
-            self.evictions += self.model_of(event).evict(self.address[event], self.size[event])
+            self.evictions += self.model_of(event).evict(self.recorded_address(event), self.size[event])
         return 0

@@ -97,6 +97,7 @@ def _metadata(analysis: Analysis, asked: WhatIf, outcomes: list[Outcome]) -> Met
     devices = [_figures(analysis, device.number, outcomes, unpadded) for device in analysis.devices]
     notes = [
         *analysis.problems,
+        *([] if meta.prediction else meta.notes),
         *about_the_trace(analysis, starts_cold=not scenario.script.follows_addresses),
         *about_the_replay(analysis, scenario, outcomes),
         *(_padding_note(figures) for figures in devices if figures["padding"]),

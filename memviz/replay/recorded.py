@@ -24,6 +24,7 @@ class Recorded:
     peaks: Mapping[int, tuple[int, int]]  # by device, where segments can be seen: recorded, and reproduced
     same_addresses: float | None  # the share of blocks that got their recorded address and size
     own_releases: int  # segments that the recorded allocator gave back under pressure
+    followed_ties: bool  # the model had to be told which of two equal holes was taken
     warm: bool
 
     @property
@@ -45,7 +46,9 @@ class Recorded:
                 "every block" if self.same_addresses == 1 else f"{int(self.same_addresses * 100)}% of blocks"
             )
             addresses = f", and puts {share} at the recorded address"
-        return f"Under the recorded settings, the {self.scenario.allocator_names} model {peak}{addresses}."
+        told = " and with ties broken as recorded" if self.followed_ties else ""
+        model = f"the {self.scenario.allocator_names} model"
+        return f"Under the recorded settings{told}, {model} {peak}{addresses}."
 
 
 _known: WeakKeyDictionary[Analysis, Recorded] = WeakKeyDictionary()
@@ -80,6 +83,7 @@ def _reproduce(analysis: Analysis) -> Recorded:
         peaks=peaks,
         same_addresses=outcome.same_place / outcome.placed if peaks and outcome.placed else None,
         own_releases=outcome.evictions,
+        followed_ties=outcome.met_ties and not fixed,
         warm=bool((log.flags & int(Flag.INITIAL)).any()),
     )
 
@@ -112,7 +116,12 @@ def _scenario(analysis: Analysis, guess: Allocator) -> Scenario:
         choices.append(Choice(allocator, {s.name: s.parse(known.get(s.name)) for s in allocator.settings}))
     return Scenario(
         choices=tuple(choices),
-        script=Script(follows_addresses=True, follows_pressure=True, last_ooms=_last_ooms(log)),
+        script=Script(
+            follows_addresses=True,
+            follows_pressure=True,
+            address_shift=2**30 if 0 in analysis.segments.address else 0,
+            last_ooms=_last_ooms(log),
+        ),
         totals={device.number: device.capacity for device in analysis.devices if device.capacity},
         descending=_is_descending(analysis),
         tie_rules=tuple(range(max(len(choice.allocator.tie_rules) for choice in choices) or 1)),

@@ -23,5 +23,6 @@ class Script:
     # How closely the recording is followed.
     follows_addresses: bool = False  # start from the warm pool, and give segments their recorded addresses
     follows_pressure: bool = False  # also release, fail and break ties where the recorded allocator did
+    address_shift: int = 0  # added to each recorded address, since to a model address 0 is a refusal
     last_ooms: Set[int] = frozenset()  # those that the program didn't get past
     skips_caught_ooms: bool = False

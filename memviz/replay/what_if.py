@@ -57,6 +57,7 @@ def what_if(
         write_script(analysis, {setting.name: value for setting, value in chosen.items()}),
         follows_addresses=unchanged and (capacity is None or holds_warm_pool(analysis, capacity)),
         follows_pressure=unchanged and capacity is None,
+        address_shift=own.script.address_shift,
         last_ooms=own.script.last_ooms,
     )
     scenario = replace(own, choices=choices, script=script)

@@ -1,7 +1,9 @@
 """A replay beside the run that it was made from."""
 
 from collections.abc import Callable
+from typing import Any
 
+from rich.table import Table
 from rich.text import Text
 
 from memviz.analysis.devices import Device
@@ -29,24 +31,31 @@ def _ooms(device: Device) -> str:
     return f"{format_size(device.ooms[0].size)}, {device.ooms[0].cause}" if device.ooms else "none"
 
 
+def _comparison(before: Device, after: Device, figures: dict[str, Any], *, ran_out: bool) -> Table:
+    """A replay that ran out stops early, so its figures can't be compared with the whole run's."""
+    grid = table(f"device {after.number}", "recorded", "predicted", "" if ran_out else "change")
+    for name, (figure, show) in _FIGURES.items():
+        pair = figure(before), figure(after)
+        cells = ("unknown" if value is None else show(value) for value in pair)
+        grid.add_row(name, *cells, "" if ran_out else _change(*pair))
+    low, high = map(format_size, figures["peak_range"])
+    if low != high:
+        grid.add_row("peak, as ties fall", "", f"{low} to {high}")
+    if figures["padding"]:
+        grid.add_row("padding paid", "", format_size(figures["padding"]))
+        grid.add_row("growth saved", "", format_size(figures["growth_saved"]))
+    grid.add_row("first oom", _ooms(before), _ooms(after))
+    return grid
+
+
 def print_replay(recorded: Trace, predicted: Trace) -> None:
-    screen = console()
-    assert predicted.log.meta.prediction is not None
-    screen.print(Text(printable(f"Predicted: {predicted.log.meta.prediction['label']}"), "bold"))
-    originals = {device.number: device for device in recorded.analysis.devices}
-    whole = not any(device.ooms for device in predicted.analysis.devices)  # else the two can't be compared
-    for after in predicted.analysis.devices:
-        before = originals[after.number]
-        grid = table(f"device {after.number}", "recorded", "predicted", "change" if whole else "")
-        for name, (figure, show) in _FIGURES.items():
-            pair = figure(before), figure(after)
-            grid.add_row(
-                name,
-                *("unknown" if value is None else show(value) for value in pair),
-                _change(*pair) if whole else "",
-            )
-        grid.add_row("first oom", _ooms(before), _ooms(after))
+    screen, prediction, devices = console(), predicted.log.meta.prediction, predicted.analysis.devices
+    assert prediction is not None
+    screen.print(Text(printable(f"Predicted: {prediction['label']}"), "bold"), end="\n\n")
+    figures = {entry["device"]: entry for entry in prediction["devices"]}
+    ran_out = any(device.ooms for device in devices)
+    for after in devices:
+        before = recorded.analysis.device(after.number)
+        screen.print(_comparison(before, after, figures[after.number], ran_out=ran_out))
         screen.print()
-        screen.print(grid)
-    screen.print()
     print_summary(predicted)

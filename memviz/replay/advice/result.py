@@ -38,9 +38,19 @@ class Change(Candidate):
     smallest_device: int | None = None
 
     def to_json(self) -> dict[str, Any]:
-        figures = {"peak_reserved": self.peak_reserved, "device_allocations": self.device_allocations}
-        lists = {"peak_range": list(self.peak_range), "addresses": list(self.addresses)}
-        return {"change": self.change, **figures, **asdict(self), **lists}
+        return {
+            "change": self.change,
+            "peak_reserved": self.peak_reserved,
+            "device_allocations": self.device_allocations,
+            "env": dict(self.env),
+            "code": self.code,
+            "edit": self.edit,
+            "caution": self.caution,
+            "saving": self.saving,
+            "peak_range": list(self.peak_range),
+            "smallest_device": self.smallest_device,
+            "options": dict(self.options),
+        }
 
 
 @dataclass(frozen=True)

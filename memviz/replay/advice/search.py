@@ -22,7 +22,8 @@ _EVENTS_A_SCAN = 8_000_000  # a scan tries as many sizes as this allows, within 
 _FEWEST_SIZES, _MOST_SIZES = 6, 128
 _HALVINGS = 4
 _HEADROOMS = 1.1, 1.35, 2
-_SETUP_EVENTS = 2_000  # setting a replay up takes about as long as this many events
+_SETUP_EVENTS = 2_000  # setting a replay up takes about as long as this many events,
+_STREAM_EVENTS = 50  # and this many more for each stream
 
 
 class OutOfBudget(Exception):
@@ -32,7 +33,7 @@ class OutOfBudget(Exception):
 class Search:
     def __init__(self, analysis: Analysis, device: Device, budget: float = math.inf) -> None:
         self.analysis, self.device, self.budget = analysis, device, budget
-        self.cost = len(analysis.log) + _SETUP_EVENTS
+        self.cost = len(analysis.log) + _SETUP_EVENTS + _STREAM_EVENTS * len(analysis.log.streams)
         self._sizes_a_scan = max(_FEWEST_SIZES, min(_MOST_SIZES, _EVENTS_A_SCAN // self.cost))
         self._tie_rules = max(1, _EVENTS_A_SCAN // self.cost)
         self._rooms = {other.number: room for other in analysis.devices if (room := _room(other))}
