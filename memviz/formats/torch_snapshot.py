@@ -50,7 +50,7 @@ def read(file: BinaryIO, name: str) -> EventLog:
         ) from None
     except MemoryError:
         raise MemvizError(
-            f"{name}: needs more memory than is free. Record with a lower max_entries, or use a larger machine."
+            f"{name}: needs more memory than is free. Record it with a lower max_entries."
         ) from None
 
 
@@ -93,7 +93,7 @@ def _as_log(snapshot: Snapshot, events: Events, name: str) -> EventLog:
     frames = {frame: Frame(*frame) for frame in set().union(*snapshot.stacks)}
     return EventLog.from_columns(
         columns,
-        pools=[Pool(**fields) for fields in events.pools] or [Pool(name="large", allocator="torch")],
+        pools=[Pool(**fields) for fields in events.pools] or [Pool(allocator="torch")],
         streams=streams.tolist(),
         stacks=[tuple(map(frames.__getitem__, stack)) for stack in snapshot.stacks],
         marks={event: Mark(label, kind) for event, (label, kind) in events.phases.items()},
@@ -120,4 +120,9 @@ def _coverage(events: Events) -> list[str]:
         return [f"The snapshot has no history, so it shows one moment. To see more, {_HOW_TO_RECORD}."]
     if not events.columns["stack"].any():
         return ['The snapshot has no stacks. To get lines, record its history with context="all".']
+    if initial.any():
+        return [
+            "The history starts on a pool that was in use. Blocks from before it may have no stack, and a "
+            "large one may be up to 1 MiB larger than shown. To see all, record earlier or raise max_entries."
+        ]
     return []

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz_collectors.torch.snapshot import FAMILY
+from memviz_collectors.torch.snapshot import EXPANDABLE, FAMILY
 from memviz_collectors.torch.tables import Table, event_table
 from memviz_collectors.vocabulary import Action
 
@@ -26,16 +26,20 @@ def add_clears(events: Table, emptying: NDArray[np.bool_], collects: bool) -> tu
     requests = np.flatnonzero((events["action"] != Action.FREE) & (events["action"] != Action.RELEASE))
     after = requests[np.searchsorted(requests, last).clip(max=len(requests) - 1)] if len(requests) else last
     follower = np.where(after > last, events["action"][after], 0)
-    shares_stack = (events["stack"][first] == events["stack"][after]) & (events["stack"][after] > 0)
-    unclear = ~named[opens] & (follower == Action.RESERVE) & ~shares_stack
-    programs = named[opens] | ((follower != Action.RESERVE) & (follower != Action.OOM))
+    run = np.cumsum(opens) - 1
+    stack, request_stack = events["stack"][rows], events["stack"][after]
+    shares_stack = np.logical_and.reduceat(stack == request_stack[run], np.flatnonzero(opens))
+    shares_stack &= request_stack > 0
+    # An expandable pool's retry may find room without mapping any.
+    retried = (follower == Action.ALLOC) & (events["pool"][after] & EXPANDABLE > 0) & shares_stack
+    programs = named[opens] | ~((follower == Action.RESERVE) | (follower == Action.OOM) | retried)
+    unclear = ~programs & (follower == Action.RESERVE) & ~shares_stack
     if unclear.any():
         # With stacks on allocs alone, a release that has none came from no request.
-        bare = (events["stack"][first] == 0) & (events["stack"][after] > 0)
+        bare = (stack[opens] == 0) & (request_stack > 0)
         programs |= unclear & (bare | (_would_have_fitted(events, first, after) & (not collects)))
         unclear &= ~bare
 
-    run = np.cumsum(opens) - 1
     events["time_us"][rows] = np.where(programs[run], events["time_us"][first[run]], events["time_us"][rows])
     family = events["pool"][rows] // FAMILY
     opens[1:] |= family[1:] != family[:-1]

@@ -33,19 +33,19 @@ _ACTIONS = {
     Entry.OOM: Action.OOM,
 }
 _NOTES = {
-    "missed": "The trace doesn't lead to the snapshot's final state; {:,} allocs and frees were added at "
-    "its end so that it does. Another thread may have allocated while the snapshot was taken.",
-    "unruly": "{:,} blocks that are live at the end have other sizes than the allocator's settings give, so "
-    "the settings changed or aren't known. The rounding of blocks that were freed is an estimate.",
-    "guessed": "{:,} runs of releases have no stack that says who made them. Those after which the pool "
-    "needed more than it ever held are taken as the allocator's own, and the rest as empty_cache().",
+    "missed": "The trace doesn't lead to the snapshot's final state, so allocs and frees ({:,}) were added "
+    "at its end. Another thread may have allocated while the snapshot was taken.",
+    "unruly": "Some blocks that are live at the end ({:,}) have other sizes than the settings give, so the "
+    "settings changed or aren't known. The rounding of blocks that were freed is an estimate.",
+    "guessed": "Some runs of releases ({:,}) have no stack that says who made them. Where the pool then "
+    "needed more than it ever held, they are taken as the allocator's own; elsewhere, as empty_cache().",
 }
 
 
 @dataclass
 class Events:
     columns: Table  # those of `event_table`, with `pool` a position in `pools`
-    pools: list[dict[str, Any]]  # the fields of a pool in an event log
+    pools: list[dict[str, Any]]
     phases: dict[int, tuple[str, Literal["begin", "end"]]]  # by event
     settings: dict[str, Any]
     notes: list[str]
@@ -53,6 +53,20 @@ class Events:
 
 def convert(snapshot: Snapshot) -> Events:
     return _Converter(snapshot).convert()
+
+
+def describe_pool(
+    device: int, name: str, family: str = "", page_size: int = 0, has_segments: bool = True
+) -> dict[str, Any]:
+    """The fields of a pool in an event log."""
+    return {
+        "device": device,
+        "name": name,
+        "allocator": "torch",
+        "family": family,
+        "has_segments": has_segments,
+        "page_size": page_size,
+    }
 
 
 class _Converter:
@@ -120,7 +134,12 @@ class _Converter:
         known = np.flatnonzero((events["action"] == Action.ALLOC) & (events["size"] > 0))
         codes = np.arange(FAMILY * len(self.snapshot.families))
         by_rule = size_blocks(
-            *(events[name] for name in ("action", "flags", "address", "requested", "size", "pool")),
+            events["action"],
+            events["flags"],
+            events["address"],
+            events["requested"],
+            events["size"],
+            events["pool"],
             (codes % FAMILY == 0).view(np.uint8),
             np.array(parse_divisions(self.settings.get("roundup_power2_divisions")), np.uint64),
             max_split_size(self.settings),
@@ -133,15 +152,9 @@ class _Converter:
         numbers: NDArray[np.int32] = (np.cumsum(used) - 1 + len(self.pools)).astype(np.int32)[codes]
         for code in np.flatnonzero(used).tolist():
             page = SMALL_SEGMENT if code & SMALL else self.large_page
+            name, family = "small" if code & SMALL else "large", self.snapshot.families[code // FAMILY]
             self.pools.append(
-                {
-                    "device": device,
-                    "name": "small" if code & SMALL else "large",
-                    "allocator": "torch",
-                    "family": self.snapshot.families[code // FAMILY],
-                    "has_segments": has_segments,
-                    "page_size": page if code & EXPANDABLE else 0,
-                }
+                describe_pool(device, name, family, page if code & EXPANDABLE else 0, has_segments)
             )
         return numbers
 

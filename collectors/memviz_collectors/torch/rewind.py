@@ -123,7 +123,7 @@ def rewind_blocks(blocks: Table, trace: Table) -> tuple[Table, Table]:
     if not (len(paired) and np.array_equal(trace["stack"][rows[paired]], trace["stack"][rows[paired - 1]])):
         freed["stack"][:] = 0  # only under context="alloc" does a free carry the stack of its alloc
     untouched = ~np.isin(blocks["address"], address[opens])
-    start = join([freed, event_table(np.count_nonzero(untouched), **select(blocks, untouched))])
+    start = join([freed, event_table(int(untouched.sum()), **select(blocks, untouched))])
     start = select(start, np.argsort(start["address"])[::-1])
     start = event_table(len(start["action"]), **start | {"action": Action.ALLOC, "flags": Flag.INITIAL})
 

@@ -13,6 +13,7 @@ from memviz.replay.models.torch_chunks cimport GAP, HOLE, Chunk, Chunks, Span
 from memviz_collectors.torch.rules cimport MIN_BLOCK, SMALL_BLOCK, round_request, round_up
 
 from memviz.replay.models.torch_settings import SETTINGS, Rules
+from memviz_collectors.errors import MemvizError
 
 cdef enum:
     SMALL, LARGE
@@ -32,17 +33,20 @@ cdef class TorchModel(Model):
     cdef map[uint64_t, uint32_t] segments  # address -> first chunk, for those that aren't expandable
     cdef map[uint64_t, uint32_t] warm_holes  # by address; checked on use, so it may go stale
     cdef vector[uint64_t] divisions
-    cdef uint64_t max_split, max_slack, large_segment, collect_above, next_order
+    cdef uint64_t max_split, max_slack, large_segment, collect_above
+    cdef uint64_t aged  # bytes of all segments so far
     cdef bint expandable, by_age, collects
+    cdef bint missed  # recorded releases show that the next request found no hole, and it won't look again
 
     def __init__(self, Device device, ties, **settings):
         super().__init__(device)
         rules = Rules.of(settings, device.gpu.total)
         self.limit, self.divisions, self.expandable = rules.limit, rules.divisions, rules.expandable
-        self.max_split, self.max_slack, self.large_segment = rules.max_split, rules.max_slack, rules.large_segment
+        self.max_split, self.max_slack = rules.max_split, rules.max_slack
+        self.large_segment = rules.large_segment
         self.collects, self.collect_above = rules.collect_above is not None, rules.collect_above or 0
         self.size_classes = (("small", self.page(SMALL)), ("large", self.page(LARGE)))
-        self.by_age, self.next_order = ties == "oldest segment", _FIRST_NEW_ORDER
+        self.by_age = ties == "oldest segment" and not self.expandable
         self.chunks = Chunks()
 
     cdef bint alloc(self, Block* block) except -1:
@@ -50,7 +54,8 @@ cdef class TorchModel(Model):
         block.size, block.pool = size, SMALL if size <= SMALL_BLOCK else LARGE
         cdef uint32_t arena = 2 * block.stream + block.pool
         self.chunks.clock += block.pool == LARGE
-        cdef uint32_t hole = self.best_fit(arena, size) or self.grow(arena, size)
+        cdef uint32_t hole = 0 if self.missed or self.device.gpu.refusing else self.best_fit(arena, size)
+        hole, self.missed = hole or self.grow(arena, size), False
         if hole == 0:
             return False
         cdef uint64_t rest = self.chunks.all[hole].size - size
@@ -106,6 +111,9 @@ cdef class TorchModel(Model):
         return hole
 
     cdef uint32_t grow(self, uint32_t arena, uint64_t size) except? 0:
+        if self.device.gpu.refusing:  # the recording has made its releases already
+            self.map_recorded()
+            return 0
         if self.collects:
             self.collect()
         cdef uint32_t hole = self.reserve(arena, size)
@@ -125,13 +133,19 @@ cdef class TorchModel(Model):
         if self.expandable:
             return self.expand(arena, size)
         cdef uint64_t address = self.device.reserve(wanted, arena // 2, arena % 2)
-        if address == 0:
-            return 0
-        self.next_order += wanted
-        return self.add_segment(Span(address, wanted), self.next_order - wanted, arena)
+        return self.add_segment(Span(address, wanted), arena, False) if address else 0
 
-    cdef uint32_t add_segment(self, Span span, uint64_t age, uint32_t arena) except 0:
-        cdef uint32_t chunk = self.chunks.start(span, age if self.by_age else span.address, arena, 0)
+    cdef uint32_t add_segment(self, Span span, uint32_t arena, bint warm) except 0:
+        """Warm segments come by address, so their ages are guessed from the way the driver went on."""
+        cdef uint64_t order = span.address
+        if self.by_age:
+            if span.size > _FIRST_NEW_ORDER - self.aged:
+                raise MemvizError("The torch model can't age over 8 EiB of segments. Use another model.")
+            order = self.aged if warm else _FIRST_NEW_ORDER + self.aged
+            self.aged += span.size
+            if warm and self.device.gpu.descending:
+                order = _FIRST_NEW_ORDER - self.aged
+        cdef uint32_t chunk = self.chunks.start(span, order, arena, 0)
         self.segments[span.address] = chunk
         return self.chunks.give(chunk, HOLE)
 
@@ -187,25 +201,34 @@ cdef class TorchModel(Model):
         """Maps pages into the lowest run of holes and gaps that has room. What was mapped stays mapped."""
         if not self.device.recorded_segments.empty():
             self.cover(arena, self.device.recorded_segments.back().first)
-        cdef uint32_t chunk = self.lowest_run(arena, size) or self.new_range(arena, self.device.new_range(), size)
-        cdef uint32_t gap
+        cdef uint32_t chunk = self.lowest_run(arena, size)
         cdef uint64_t held
+        chunk = chunk or self.new_range(arena, self.device.new_range(), size)
         while chunk and (self.chunks.all[chunk].state == GAP or self.chunks.all[chunk].size < size):
-            gap, held = chunk, 0
+            held = 0
             if self.chunks.all[chunk].state == HOLE:
-                gap, held = self.chunks.all[chunk].after, self.chunks.all[chunk].size
-            chunk = self.map_pages(gap, Span(self.chunks.all[gap].address, round_up(size - held, self.page(arena))))
+                chunk, held = self.chunks.all[chunk].after, self.chunks.all[chunk].size
+            chunk = self.map_pages(chunk, self.pages_for(chunk, size - held))
         return chunk
+
+    cdef inline Span pages_for(self, uint32_t gap, uint64_t size) noexcept:
+        cdef Chunk* chunk = &self.chunks.all[gap]
+        return Span(chunk.address, min(round_up(size, chunk.page), chunk.size))
 
     cdef uint32_t lowest_run(self, uint32_t arena, uint64_t size) noexcept:
         cdef uint32_t first, chunk
         cdef uint64_t room
+        cdef Span pages
         for entry in self.chunks.gaps[arena]:
             first = self.chunks.all[entry.second].before
             if self.chunks.all[first].state != HOLE:
                 first = entry.second
             chunk, room = first, 0
             while room < size and self.chunks.all[chunk].state in (HOLE, GAP):
+                if self.chunks.all[chunk].state == GAP:
+                    pages = self.pages_for(chunk, size - room)
+                    if not self.device.gpu.is_vacant(pages.address, pages.size):
+                        break  # a recorded range was shorter than we took it to be
                 room += self.chunks.all[chunk].size
                 chunk = self.chunks.all[chunk].after
             if room >= size:
@@ -223,6 +246,8 @@ cdef class TorchModel(Model):
     cdef uint32_t map_pages(self, uint32_t gap, Span span) except? 0:
         cdef Chunk unmapped = self.chunks.all[gap]
         span.size = min(span.size, unmapped.address + unmapped.size - span.address)
+        if not self.device.gpu.is_vacant(span.address, span.size):
+            return 0
         if not self.device.reserve_at(span.address, span.size, unmapped.arena // 2, unmapped.arena % 2):
             return 0
         return self.chunks.give(self.chunks.take(gap, span), HOLE)
@@ -247,14 +272,15 @@ cdef class TorchModel(Model):
 
     cdef int adopt_segment(self, uint64_t address, uint64_t size, uint32_t stream, object pool) except -1:
         cdef uint32_t arena = 2 * stream + (SMALL if pool.name.endswith("small") else LARGE), hole = 0
-        cdef uint64_t age = _FIRST_NEW_ORDER - address - size if self.device.gpu.descending else address
+        if not self.device.gpu.is_vacant(address, size):
+            return 0
         self.chunks.open(arena)
         if self.expandable and pool.page_size:
             self.cover(arena, address)
             if gap := self.gap_at(arena, address) or self.new_range(arena, address, 0):
                 hole = self.map_pages(gap, Span(address, size))
         elif self.device.reserve_at(address, size, stream, arena % 2):
-            hole = self.add_segment(Span(address, size), age, arena)
+            hole = self.add_segment(Span(address, size), arena, True)
         if hole:
             self.warm_holes[self.chunks.all[hole].address] = hole
         return 0
@@ -270,16 +296,24 @@ cdef class TorchModel(Model):
             self.warm_holes[self.chunks.all[after].address] = after
         return True
 
-    cdef bint evict(self, uint64_t address, uint64_t size) except -1:
+    cdef int map_recorded(self) except -1:
+        """An attempt that the device refused part of the way leaves its first pages mapped."""
         cdef uint32_t arena, gap
-        # The pages of an attempt that failed part of the way are recorded before the releases.
+        cdef bint refusing = self.device.gpu.refusing
+        self.device.gpu.refusing = False
         for pages in self.device.recorded_segments:
             for arena in range(self.chunks.gaps.size()):
                 gap = self.gap_at(arena, pages.first)
                 if gap and self.chunks.all[gap].address == pages.first:
                     self.map_pages(gap, Span(pages.first, pages.second))
                     break
+        self.device.gpu.refusing = refusing
         self.device.recorded_segments.clear()
+        return 0
+
+    cdef bint evict(self, uint64_t address, uint64_t size) except -1:
+        self.map_recorded()
+        self.missed = True
         for hole in self.chunks.idle:
             if _holds(&self.chunks.all[hole], Span(address, size)):
                 self.release(hole, self.chunks.releasable(hole))
