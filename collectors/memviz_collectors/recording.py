@@ -193,6 +193,8 @@ def _creating(path: PathLike) -> Iterator[str]:
         yield name
     except OSError as error:
         raise MemvizError(f"{name}: can't be written ({error.strerror}). Choose another path.") from None
+    except ValueError as error:
+        raise MemvizError(f"{name!r}: can't be written ({error}). Choose another path.") from None
 
 
 def _busy(path: str) -> MemvizError:

@@ -86,6 +86,7 @@ class Reader:
         self._checksum = zlib.crc32(opening[: HEADER.size])
 
     def _read_chunk(self, file: BinaryIO, size: int) -> bool:
+        """Whether to go on. A short chunk is the last: a busy recorder would always have a little more."""
         data = self._settled_bytes(file)
         position = 0
         while position < len(data) and data[position] and not self.ended:
@@ -104,7 +105,7 @@ class Reader:
             self._offset += position
         if self._damaged:
             self._trouble = self._cut_short("is damaged")
-        return position > 0
+        return position > 0 and len(data) >= _CHUNK
 
     def _settled_bytes(self, file: BinaryIO) -> bytes:
         """The next bytes, enough for one record at least, without any that a recorder is writing now."""
@@ -154,10 +155,13 @@ class Reader:
 
     def _judge_the_end(self, file: BinaryIO, size: int) -> str | None:
         if self._tables.checksum is None:
-            file.seek(max(self._offset, size - 16))
+            file.seek(max(0, size - 16))
             tail = file.read(16)
-            if size > self._offset and not tail.endswith(b"\0" * 16):  # a recorder keeps zeros ahead
-                return self._cut_short("is damaged" if Tag.END in tail else "is cut off")
+            # A recorder keeps zeros ahead of it, and changes the size of the file when they run out.
+            if any(tail) and file.seek(0, io.SEEK_END) == size:
+                end = tail.rpartition(bytes([Tag.END]))[2]
+                has_end = len(end) > 4 and int.from_bytes(end[:4], "little") == len(end) - 4
+                return self._cut_short("is damaged" if has_end else "is cut off")
         elif self._tables.checksum != self._checksum:
             return (
                 "The file is damaged: its checksum is wrong, so any figure may be. Copy or record it again."

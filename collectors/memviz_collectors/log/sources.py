@@ -26,8 +26,8 @@ def is_hidden(file: str) -> bool:
 
 
 def source_line(file: str, line: int) -> str:
-    """The text of a line of the user's own code, so that a trace shows it on any machine."""
-    if "site-packages" in file or "dist-packages" in file or file.startswith(_STANDARD_LIBRARY):
+    """The text of a line outside the standard library, so that a trace shows it on any machine."""
+    if file.startswith(_STANDARD_LIBRARY) and "-packages" not in file:
         return ""
     if file not in linecache.cache and not os.path.isfile(
         file
