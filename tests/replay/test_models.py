@@ -9,46 +9,54 @@ from replay_support import blocks_only, one_at_a_time, peak, program, random_pro
 from support import CORPUS, KIB, MIB, Log, needs_corpus
 
 
-def slow_cupy(log, capacity):
-    """Each block's segment and offset, with None for the oom. Segments are numbered as they are made."""
-    segments, made, places, placed = {}, 0, {}, []  # number -> (stream, size, {offset: size})
+class SlowPool:
+    """CuPy's rules, by search. A block's place is its segment, numbered as they are made, and its offset."""
 
-    def holes(stream):
-        for number, (owner, size, blocks) in segments.items():
+    def __init__(self, capacity):
+        self.capacity, self.made = capacity, 0
+        self.segments = {}  # number -> (stream, size, {offset: size})
+
+    def holes(self, stream):
+        for number, (owner, size, blocks) in self.segments.items():
             starts = [0, *(offset + blocks[offset] for offset in sorted(blocks))]
             for start, end in zip(starts, [*sorted(blocks), size], strict=True):
                 if owner == stream:
                     yield end - start, number, start
 
-    def clear(stream=None):
-        for number, (owner, _, blocks) in list(segments.items()):
+    def clear(self, stream=None):
+        for number, (owner, _, blocks) in list(self.segments.items()):
             if not blocks and stream in (None, owner):
-                del segments[number]
+                del self.segments[number]
 
-    def fits(size):
-        return sum(segment[1] for segment in segments.values()) + size <= capacity
+    def fits(self, size):
+        return sum(segment[1] for segment in self.segments.values()) + size <= self.capacity
 
-    for action, flags, name, size, stream in zip(
-        *(column.tolist() for column in (log.action, log.flags, log.address, log.size, log.stream)),
-        strict=True,
-    ):
+    def alloc(self, size, stream):
+        hole = min((hole for hole in self.holes(stream) if hole[0] >= size), default=None)
+        if hole is None:
+            if not self.fits(size):
+                self.clear()
+            if not self.fits(size):
+                return None
+            self.segments[self.made], hole = (stream, size, {}), (size, self.made, 0)
+            self.made += 1
+        self.segments[hole[1]][2][hole[2]] = size
+        return hole[1:]
+
+
+def slow_cupy(log, capacity):
+    pool, places = SlowPool(capacity), {}
+    columns = (column.tolist() for column in (log.action, log.flags, log.address, log.size, log.stream))
+    for action, flags, name, size, stream in zip(*columns, strict=True):
         if action == Action.CLEAR:
-            clear(stream if flags & Flag.ONE_STREAM else None)
+            pool.clear(stream if flags & Flag.ONE_STREAM else None)
         elif action == Action.FREE:
-            del segments[places[name][0]][2][places[name][1]]
+            del pool.segments[places[name][0]][2][places[name][1]]
         elif action == Action.ALLOC:
-            size = -(-size // 512) * 512
-            hole = min((hole for hole in holes(stream) if hole[0] >= size), default=None)
-            if hole is None:
-                if not fits(size):
-                    clear()
-                if not fits(size):
-                    return [*placed, None]
-                segments[made], hole, made = (stream, size, {}), (size, made, 0), made + 1
-            segments[hole[1]][2][hole[2]] = size
-            places[name] = hole[1:]
-            placed.append(hole[1:])
-    return placed
+            places[name] = pool.alloc(-(-size // 512) * 512, stream)
+            if places[name] is None:
+                break
+    return list(places.values())
 
 
 @pytest.mark.parametrize("seed", range(12))
