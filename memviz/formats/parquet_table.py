@@ -58,7 +58,7 @@ def _batches(file: BinaryIO, name: str, size: int) -> Iterator[Sheet]:
     columns = {column: fields[place].name for column, place in places.items()}
     for column, place in places.items():
         _check_type(fields[place].type, column, name)
-    expanded = _claimed_bytes(index.metadata, set(columns.values()), name)
+    expanded = _claimed_bytes(index.metadata, name)
     limits.check_expansion(name, size, expanded, _FIX)
     # Text stays in dictionaries, or one long value on every row would fill the memory.
     texts = [fields[place].name for place in places.values() if _is_text(fields[place].type)]
@@ -77,15 +77,13 @@ def _batches(file: BinaryIO, name: str, size: int) -> Iterator[Sheet]:
         raise ValueError(f"it claims {parquet.metadata.num_rows:,} rows and has {done:,}")
 
 
-def _claimed_bytes(metadata: Any, wanted: set[str], name: str) -> int:
+def _claimed_bytes(metadata: Any, name: str) -> int:
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     rows = max(metadata.num_rows, sum(abs(group.num_rows) for group in groups))
     if rows > MAX_EVENTS:
         raise MemvizError(f"{name}: claims {rows:,} rows; the limit is {MAX_EVENTS:,}. Use a shorter trace.")
-    leaves = [
-        number for number in range(metadata.num_columns) if metadata.schema.column(number).path in wanted
-    ]
-    pages = sum(abs(group.column(leaf).total_uncompressed_size) for group in groups for leaf in leaves)
+    # Not by column: on some damaged indexes, `group.column` ends the process.
+    pages = sum(abs(group.total_byte_size) for group in groups)
     return int(max(rows * _BYTES_AN_EVENT, pages))
 
 

@@ -103,7 +103,8 @@ def test_a_missing_or_doubled_column_is_named(tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        'time_ns,action,address,requested,site,size\n1,alloc,0x10,500,"a, b.py:1",512\n2,alloc,0x400,7,c.py:2,1024\n',
+        'time_ns,action,address,requested,site,size\n1,alloc,0x10,500,"a, b.py:1",512\n'
+        "2,alloc,0x400,7,c.py:2,1024\n",
         "action,address,size,requested\nalloc,0x10,512,500\nalloc,0x400,1024,1000\n",
         '{"action":"alloc","address":16,"size":512}\n{"action":"alloc","address":1024,"size":1024}\n',
         "Thread,Time,Action,Pointer,Size,Stream\n1,1:00:00.0,allocate,0x10,512,0\n"
