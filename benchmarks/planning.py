@@ -9,10 +9,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from harness import MEMVIZ, best_seconds, report, run, scratch
 from memviz.analysis import Analysis
-from memviz.formats import lifetimes, read
+from memviz.files import whole_file
+from memviz.formats import read
 from memviz.planning import plan
 
 CORPUS = Path(os.environ.get("MEMVIZ_CORPUS", Path(__file__).resolve().parents[2] / "shared" / "data"))
@@ -58,7 +60,9 @@ SHAPES = {
 def table(shape, count):
     path = scratch(f"plan-{list(SHAPES).index(shape)}-{count}.csv")
     if not path.exists():
-        lifetimes.write(path, None, *SHAPES[shape](count, np.random.default_rng(0)))
+        lower, upper, size = SHAPES[shape](count, np.random.default_rng(0))
+        with whole_file(path) as file:
+            pd.DataFrame({"lower": lower, "upper": upper, "size": size}).to_csv(file, index_label="id")
     return path
 
 
@@ -79,9 +83,9 @@ def quality(paths):
         slowest = max(slowest, time.perf_counter() - start)
         hard = path.name.endswith(".1048576.csv")  # MiniMalloc's challenging instances, A to K
         missed += hard and result.size > result.pressure
-        goal = 1.12 if hard else 1.034 if path.name.startswith("pangu") else 1.025
-        size, pressure = result.size / 2**20, result.pressure / 2**20
-        report(f"plan of {path.name}", size, "its pressure", pressure, at_most=goal, unit="MiB")
+        goal = 12 if hard else 3.4 if path.name.startswith("pangu") else 2.5
+        excess = 100 * (result.size / result.pressure - 1)
+        report(f"plan of {path.name}, above its pressure", excess, "the goal", goal, at_most=1, unit="%")
     report("hard instances above their pressure", missed, "the goal", 2, at_most=1, unit="files")
     report("slowest of these plans", slowest, "its time limit", TIME_LIMIT, at_most=1.2)
 

@@ -37,10 +37,13 @@ def plan(
 ) -> None:
     """Give every block a fixed offset, in as little memory as can be found."""
     from memviz.commands.loading import load_named
+    from memviz.files import refuse_to_replace
     from memviz.planning import register_planner
     from memviz.report.plan import print_plan
     from memviz.trace import load
 
+    if output:
+        refuse_to_replace(output, [path])
     if ".py" in algorithm:
         register_planner(algorithm, load_named(algorithm))
     limits = [None if limit.lower() == "none" else limit for limit in pools]

@@ -11,9 +11,9 @@ from memviz.planning.problem import NO_POOL, Placement, Problem
 def find_fault(problem: Problem, placement: Placement) -> str | None:
     """What is wrong with the buffers that have been placed, if anything."""
     offsets, pools, ids = placement.offsets, placement.pools, problem.ids
-    for buffer, offset in problem.fixed.items():
-        if (pools[buffer], offsets[buffer]) != (0, offset):
-            return f"buffer {ids[buffer]} has left its fixed offset, {offset}"
+    fixed, due = np.fromiter(problem.fixed, np.intp), np.fromiter(problem.fixed.values(), np.uint64)
+    if len(moved := np.flatnonzero((pools[fixed] != 0) | (offsets[fixed] != due))):
+        return f"buffer {ids[fixed[moved[0]]]} has left its fixed offset, {due[moved[0]]}"
     limits = np.array(problem.limits, np.uint64).take(pools, mode="clip")
     rules = {
         "is in a pool that doesn't exist": pools >= len(problem.limits),

@@ -7,7 +7,8 @@ from numbers import Real
 from memviz.progress import Task
 from memviz_collectors.errors import MemvizError
 
-_GRACE_SECONDS = 1.0  # how long the first plan may go on past the limit before it cuts corners
+_LEAST_SECONDS = 1.0  # the first plan cuts no corners sooner, however low the limit
+_CHECK_SHARE = 0.3  # of the first plan's time, kept back for the final check
 
 
 class TimeUp(Exception):
@@ -31,13 +32,18 @@ class Clock:
 
     def found(self, description: str) -> None:
         """Says that there is a new best plan."""
+        if not self._has_plan:
+            self.limit -= _CHECK_SHARE * self.seconds_spent()
         self._has_plan = True
         self.task.update(self.seconds_spent(), f"Planning: {description}")
 
-    def pulse(self) -> bool:
-        """Long work calls this often, which also lets Ctrl-C in. True asks it to finish in a hurry."""
-        spent = self.seconds_spent()
-        self.task.update(spent)
-        if self._has_plan and spent >= self.limit:
+    def pulse(self) -> None:
+        """Long work calls this often, which also lets Ctrl-C in."""
+        self.task.update(self.seconds_spent())
+        if self._has_plan and not self.seconds_left():
             raise TimeUp
-        return spent >= self.limit + _GRACE_SECONDS
+
+    def overdue(self) -> bool:
+        """A pulse that also says whether the first plan must hurry, to be done within the limit."""
+        self.pulse()
+        return self.seconds_spent() >= max(self.limit / 2, _LEAST_SECONDS)

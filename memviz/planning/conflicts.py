@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.planning.fit import GraphSpace, Space, TimeSpace
+from memviz.planning.fit import GraphSpace, Space, TimeGaps, TimeTops
 from memviz.planning.skyline import Skyline
 from memviz_collectors.errors import MemvizError
 
@@ -40,8 +40,11 @@ class Lifetimes:
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:
-        started = np.searchsorted(np.sort(self.lower), self.upper)
-        return started - np.searchsorted(np.sort(self.upper), self.lower, "right") - 1
+        """How many conflicts each buffer has: those born before its end, less those dead by its start."""
+        sections = int(self.upper.max(initial=0)) + 1
+        born, dead = (np.bincount(ends, minlength=sections).cumsum() for ends in (self.lower, self.upper))
+        counts: NDArray[np.int64] = born[self.upper - 1] - dead[self.lower] - 1
+        return counts
 
     @property
     def reach(self) -> NDArray[np.integer[Any]]:
@@ -56,8 +59,8 @@ class Lifetimes:
         peak = change.cumsum().argmax()
         return np.flatnonzero((self.lower <= peak) & (self.upper > peak))
 
-    def space(self) -> Space:
-        return TimeSpace(self.lower, self.upper)
+    def space(self, *, fill_gaps: bool) -> Space:
+        return (TimeGaps if fill_gaps else TimeTops)(self.lower, self.upper)
 
     @cached_property
     def skyline(self) -> Skyline:
@@ -111,5 +114,5 @@ class Graph:
                     heapq.heappush(queue, (-len(groups[other]), other))
         return groups
 
-    def space(self) -> Space:
-        return GraphSpace(self._starts, self._others)
+    def space(self, *, fill_gaps: bool) -> Space:
+        return GraphSpace(self._starts, self._others, fill_gaps)

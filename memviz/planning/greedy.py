@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.planning.placing import by_urgency
-from memviz.planning.problem import Attempts, Placement, Problem
+from memviz.planning.problem import NO_POOL, Attempts, Placement, Problem
 
 _QUICK_BUFFERS = 100_000  # the quick plan tries as many rankings as add up to this many buffers
+_FEW_SIZES = 16
 _PROMOTION = 0.3  # the most that one round adds to the logarithm of a buffer's urgency
 _PATIENCE = 2000  # rounds without a gain, before the search starts over from the next ranking
 
@@ -43,15 +44,19 @@ def improvements(problem: Problem) -> Attempts:
 
 
 def _rankings(problem: Problem) -> Iterator[NDArray[np.float64]]:
-    """Logarithms of urgency: by area, by size, by reach, and between the two. No one is always best."""
+    """Logarithms of urgency, the likeliest to do well first. No one ranking is always best."""
     size, reach = np.log1p(problem.sizes), np.log1p(problem.conflicts.reach, dtype=np.float64)
-    for size_weight, reach_weight in ((1, 1), (1, 0.001), (0.001, 1), (0.5, 1)):
-        yield size_weight * size + reach_weight * reach
+    earliness = np.linspace(1e-6, 0, len(size))  # breaks ties; buffers of one size pack perfectly by it
+    by_area, by_size, by_reach, between = (1, 1), (1, 0), (0.001, 1), (0.5, 1)
+    first = (by_size, by_area) if len(np.unique(problem.sizes)) <= _FEW_SIZES else (by_area, by_size)
+    for size_weight, reach_weight in (*first, by_reach, between):
+        yield size_weight * size + reach_weight * reach + earliness
 
 
 def _too_high(problem: Problem, placement: Placement) -> NDArray[np.bool_]:
     """Buffers without room, and those past the floor when the pools are laid one above another."""
-    too_high, below = placement.pools < 0, 0
+    too_high: NDArray[np.bool_] = placement.pools == NO_POOL
+    below = 0
     for pool in range(len(problem.limits)):
         too_high |= (placement.pools == pool) & (placement.ends() > max(0, problem.floor - below))
         below += placement.pool_size(pool)

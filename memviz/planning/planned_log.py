@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from memviz.analysis import Analysis
 from memviz.events import Action, EventLog, Flag, Metadata, Pool
 from memviz.planning.problem import Placement
 from memviz.planning.selection import Selection
@@ -56,12 +57,15 @@ def planned_log(selection: Selection, placement: Placement, algorithm: str, note
         threads=log.threads,
         stacks=log.stacks,
         marks={new: log.marks[old] for new, old in zip(mark_events.tolist(), marks.tolist(), strict=True)},
-        meta=_metadata(log.meta, algorithm, notes),
+        meta=_metadata(selection.analysis, algorithm, notes),
         name=log.name,
         block_names=names,
     )
 
 
-def _metadata(recorded: Metadata, algorithm: str, notes: list[str]) -> Metadata:
+def _metadata(recorded: Analysis, algorithm: str, notes: list[str]) -> Metadata:
+    # The new log's own analysis says what can't be seen in it.
+    limits = set(recorded.notes) - {*recorded.problems, *recorded.log.meta.notes}
+    notes = [note for note in notes if note not in limits]
     prediction = {"label": f"static plan ({algorithm})", "algorithm": algorithm}
-    return replace(recorded, addressed=True, settings={}, prediction=prediction, notes=notes)
+    return replace(recorded.log.meta, addressed=True, settings={}, prediction=prediction, notes=notes)

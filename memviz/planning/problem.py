@@ -83,8 +83,7 @@ class Problem:
     def floor(self) -> int:
         """A size below which there is provably no plan. A stated pressure is no proof."""
         grain = self.grain if len(self.limits) == 1 else 1
-        fixed_ends = (offset + int(self.sizes[buffer]) for buffer, offset in self.fixed.items())
-        return max(self._least_size(1), self._least_size(grain), max(fixed_ends, default=0))
+        return max(self._least_size(1), self._least_size(grain), self.start(self.fixed).size)
 
     def padding(self, grain: int) -> NDArray[np.uint64]:
         """The bytes from each buffer's end to the next multiple of `grain`."""
@@ -100,12 +99,12 @@ class Problem:
         padding = [-size % grain for size in sizes]
         return int(sum(sizes) + sum(padding) - max(padding, default=0))
 
-    def start(self) -> Placement:
-        """Only what leaves no choice: the fixed buffers, and empty ones at 0."""
+    def start(self, fixed: Mapping[int, int]) -> Placement:
+        """A placement of these buffers alone, and of the empty ones at 0."""
         offsets = np.zeros(len(self.sizes), np.uint64)
         pools = np.where(self.sizes == 0, np.int32(0), np.int32(NO_POOL))
-        buffers = list(self.fixed)
-        offsets[buffers], pools[buffers] = np.array(list(self.fixed.values()), np.uint64), 0
+        buffers = np.fromiter(fixed, np.intp)
+        offsets[buffers], pools[buffers] = np.fromiter(fixed.values(), np.uint64), 0
         return Placement(self.sizes, offsets, pools)
 
 

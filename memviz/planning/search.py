@@ -19,7 +19,7 @@ class Solution(NamedTuple):
 
 def solve(problem: Problem, algorithm: str) -> Solution:
     """The best plan that the algorithm found, checked."""
-    if problem.fixed and (fault := find_fault(problem, problem.start())):
+    if problem.fixed and (fault := find_fault(problem, problem.start(problem.fixed))):
         raise MemvizError(f"the fixed offsets allow no plan: {fault}. Change or clear one.")
     with problem.clock.task:
         best, floor = _search(problem, algorithm)

@@ -7,6 +7,7 @@ import pytest
 from memviz.analysis import Analysis
 from memviz.formats import read
 from memviz.planning import plan, plan_buffers
+from memviz.planning.clock import Clock
 from memviz_collectors.errors import MemvizError
 from plan_support import (
     KNOT,
@@ -98,6 +99,24 @@ def test_the_greedy_plan_leaves_no_gap_that_a_higher_buffer_would_fit(tmp_path):
         placed = [(row, found[f"b{i}"][1]) for i, row in enumerate(rows)]
         for i, (row, offset) in enumerate(placed):
             assert lowest_gap(row, placed[:i] + placed[i + 1 :]) == offset
+
+
+@pytest.mark.parametrize("patience", [0, 2, 3])
+def test_a_first_plan_that_runs_late_is_finished_without_filling_gaps(tmp_path, monkeypatch, patience):
+    rows = random_rows(random.Random(0), 600, 400)
+    analysis = table(tmp_path, rows)
+    unhurried = plan(analysis, "hill_climb", time_limit=0)
+    answers = iter([False] * patience)
+    monkeypatch.setattr(Clock, "overdue", lambda clock: next(answers, True))
+    hurried = plan(analysis, "hill_climb", time_limit=0)
+    assert_valid(hurried, rows)
+    assert places(hurried) != places(unhurried)
+
+
+def test_buffers_of_one_size_are_packed_at_the_pressure(tmp_path):
+    for seed in range(5):
+        rows = [(lower, upper, 4096) for lower, upper, _ in random_rows(random.Random(seed), 300, 200)]
+        assert plan(table(tmp_path, rows), "greedy").size == pressure(rows)
 
 
 def test_optimal_is_claimed_only_of_the_optimum(tmp_path):

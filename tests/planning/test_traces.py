@@ -104,6 +104,12 @@ def test_a_warm_start_stays_one_in_the_planned_log():
     assert len(Analysis(plan(Analysis(log.build())).log).device().growth) == 0
 
 
+def test_the_planned_log_of_a_table_does_not_say_that_it_lacks_segments(tmp_path):
+    result = plan(table(tmp_path, KNOT), "greedy")
+    assert "No segments" in result.notes[0]
+    assert Analysis(result.log).notes == []
+
+
 def test_one_device_is_planned_with_all_its_pools():
     log = Log(Pool(0), Pool(1, "small"), Pool(1, "large"))
     for pool, size in enumerate([10, 20, 40]):
