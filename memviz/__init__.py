@@ -4,10 +4,12 @@ The names in `__all__` are the public surface. Each is imported on first use, so
 `import memviz` costs a recorded program next to nothing.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from memviz.dashboard import show
     from memviz.planning import plan_buffers, register_planner
     from memviz.replay import register_allocator
     from memviz.trace import Trace, load
@@ -25,6 +27,7 @@ __all__ = [
     "record",
     "register_allocator",
     "register_planner",
+    "show",
     "start",
     "stop",
     "usage",
@@ -32,6 +35,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "memviz.dashboard": ("show",),
     "memviz.planning": ("plan_buffers", "register_planner"),
     "memviz.replay": ("register_allocator",),
     "memviz.trace": ("Trace", "load"),
@@ -51,3 +55,12 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Adds `%%memviz`. Importing memviz in a notebook does this too."""
+    import_module("memviz.notebook").register_magic(shell)
+
+
+if (_ipython := sys.modules.get("IPython")) and (_shell := getattr(_ipython, "get_ipython", type(None))()):
+    load_ipython_extension(_shell)

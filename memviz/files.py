@@ -1,7 +1,7 @@
 """Output files that are either whole or not there."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -29,3 +29,10 @@ def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+def refuse_to_replace(output: PathLike, inputs: Iterable[PathLike]) -> None:
+    if os.path.isfile(output) and any(
+        os.path.exists(path) and os.path.samefile(output, path) for path in inputs
+    ):
+        raise MemvizError(f"{output}: is the trace that is being read. Choose another name.")

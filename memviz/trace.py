@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from memviz import formats, planning
 from memviz.analysis import Analysis
+from memviz.display import verdict_html
 from memviz.events import EventLog
 from memviz.files import PathLike
 from memviz.findings import diagnose
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from memviz.plots import Plots
+    from memviz.replay import Advice
 
 
 def load(path: PathLike) -> Trace:
@@ -115,7 +117,7 @@ class Trace:
 
         return Trace(replay(self.analysis, allocator, capacity=capacity, **options))
 
-    def advise(self, device: int | None = None) -> Any:
+    def advise(self, device: int | None = None) -> Advice:
         """Changes that lower the peak, best first. Each has been replayed."""
         from memviz.replay import advise
 
@@ -135,6 +137,16 @@ class Trace:
         from memviz.export import export
 
         export(self.analysis, path, format)
+
+    def _repr_html_(self) -> str:
+        return verdict_html(self.analysis, self.findings())
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        display({"text/html": self._repr_html_(), "text/plain": repr(self)}, raw=True)
+        if self.analysis.devices:
+            display(self.plot.timeline())
 
     def __repr__(self) -> str:
         return f"<Trace {self.log.name!r}: {len(self.log):,} events>"

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
 from memviz.analysis.figures import GROWTH_CAUSES
-from memviz.analysis.sites import place, site_frame
+from memviz.analysis.stretches import CLEAR_COLUMNS, PHASE_COLUMNS, clear_rows, phase_rows
 from memviz.analysis.totals import site_totals, stream_totals
 from memviz.events import Action, Flag
 
@@ -140,32 +140,7 @@ def sites(analysis: Analysis, device: int | None = None) -> pd.DataFrame:
 
 
 def phases(analysis: Analysis, device: int | None = None) -> pd.DataFrame:
-    log, chosen = analysis.log, analysis.device(device)
-    samples, known = chosen.samples, chosen.has_segments
-    born = analysis.blocks.born[analysis.blocks.device == chosen.number].astype(np.int64)
-    grew = chosen.growth.event.astype(np.int64)
-    grown = np.concatenate([np.zeros(1, np.uint64), np.cumsum(chosen.growth.size)])
-    rows = []
-    for label, first, last in analysis.phases:
-        before, after = chosen.at(first), chosen.at(last)
-        inside = slice(*samples.event.searchsorted([first, last], "right"))
-        start, stop = grew.searchsorted([first, last + 1])
-        peak_reserved = int(samples.high_reserved[inside].max(initial=before.reserved or 0))
-        rows.append(
-            {
-                "phase": label,
-                "first_event": first,
-                "last_event": last,
-                "duration_ns": int(log.time_ns[last] - log.time_ns[first]) if log.meta.timed else None,
-                "allocations": int(np.ptp(born.searchsorted([first, last + 1]))),
-                "peak_requested": int(samples.high_requested[inside].max(initial=before.requested)),
-                "peak_reserved": peak_reserved if known else None,
-                "kept": after.requested - before.requested,
-                "growth": int(grown[stop] - grown[start]) if known else None,
-            }
-        )
-    columns = "phase first_event last_event duration_ns allocations peak_requested peak_reserved kept growth"
-    return _from_rows(rows, columns.split())
+    return _from_rows(phase_rows(analysis, analysis.device(device)), PHASE_COLUMNS)
 
 
 def streams(analysis: Analysis, device: int | None = None) -> pd.DataFrame:
@@ -198,22 +173,7 @@ def growth(analysis: Analysis, device: int | None = None) -> pd.DataFrame:
 
 
 def clears(analysis: Analysis, device: int | None = None) -> pd.DataFrame:
-    log, chosen = analysis.log, analysis.device(device)
-    rows = []
-    for clear, end in zip(analysis.clears.tolist(), analysis.clear_ends.tolist(), strict=True):
-        if log.pools[log.pool[clear]].device == chosen.number:
-            before, after, frame = chosen.at(clear), chosen.at(end), site_frame(log.stacks[log.stack[clear]])
-            rows.append(
-                {
-                    "event": clear,
-                    "time_ns": int(log.time_ns[clear]),
-                    "site": frame and place(frame.file, frame.line),
-                    "released": None if before.reserved is None else before.reserved - (after.reserved or 0),
-                    **after.to_json(),
-                }
-            )
-    columns = "event", "time_ns", "site", "released", "reserved", "allocated", "stranded", "cached"
-    return _from_rows(rows, columns)
+    return _from_rows(clear_rows(analysis, analysis.device(device)), CLEAR_COLUMNS)
 
 
 def layout(analysis: Analysis, event: int, device: int | None = None) -> pd.DataFrame:

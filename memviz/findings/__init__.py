@@ -16,6 +16,7 @@ from memviz.findings import (
 )
 from memviz.findings.evidence import Evidence
 from memviz.findings.finding import Finding
+from memviz.findings.savings import quote_savings
 
 _RULES = (
     oom.oom,
@@ -49,5 +50,6 @@ def diagnose(analysis: Analysis) -> list[Finding]:
     findings = []
     for device in analysis.devices:
         evidence = Evidence(analysis, device)
-        findings += _waste_before_use([finding for rule in _RULES for finding in rule(evidence)])
+        found = _waste_before_use([finding for rule in _RULES for finding in rule(evidence)])
+        findings += quote_savings(analysis, device, found)
     return sorted(findings, key=lambda finding: finding.rank)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
-from memviz.analysis.devices import Device
+from memviz.analysis.devices import Device, Growth
 from memviz.analysis.figures import totals_by
 from memviz.analysis.layout import Layout
 from memviz.analysis.spans import Blocks
@@ -21,7 +21,10 @@ from memviz_collectors.sizes import format_size
 # Shares of the most that the device held. docs/findings.md lists these and each rule's own.
 WORTH_A_WARNING = 0.25
 WORTH_A_MENTION = 0.05
+_OVERWHELMING = 0.6  # waste that is harmful however early the growth stopped
 
+_A_HABIT = 4  # growth steps; fewer are a program getting started
+_WARM_UP = 0.25  # of the run
 SHORT_LIFE = 0.1  # of the run
 _FEW_EVENTS = 16  # a short life in any run: an expression or two
 
@@ -67,6 +70,17 @@ class Evidence:
         if size >= max(self.floor, warn_at * self.device.held):
             return "warning"
         return "info" if size >= max(self.floor / 16, WORTH_A_MENTION * self.device.held) else None
+
+    @property
+    def waste(self) -> int:
+        """How much higher the pool's peak is than its blocks ever needed."""
+        return self.device.held - self.device.at_allocated_peak.allocated
+
+    def is_harmful(self, steps: Growth) -> bool:
+        """Whether this growth is more than a pool settling into a steady loop."""
+        habit = len(steps) >= _A_HABIT and steps.event[-1] > self.analysis.start + _WARM_UP * self.span
+        overwhelming = len(steps) > 1 and self.waste >= _OVERWHELMING * self.device.held
+        return bool(habit or overwhelming or self.device.ooms)
 
     def layout(self, event: int) -> Layout:
         return self.analysis.layout(event, self.device.number)
@@ -118,7 +132,9 @@ class Evidence:
             site, sites = int(self.analysis.site_of(culprit)), self.analysis.sites
             frame = sites.frames[site]
             source = frame.text.strip() if frame else ""
-            fields.update(site=sites.names[site], place=self.name(site), source=source or None)
+            fields.update(
+                site=sites.names[site], place=self.name(site) if site else None, source=source or None
+            )
             fields.update(stack=self.log.stacks[self.log.stack[culprit]])
         return Finding(device=self.device.number, **fields)
 

@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.analysis.sites import NO_STACK
 from memviz.events import Stack
+from memviz_collectors.sizes import format_size
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES = ("error", "warning", "info")
@@ -32,6 +34,10 @@ class Row(NamedTuple):
     bytes: int | None
     remark: str = ""
 
+    @property
+    def amount(self) -> str:
+        return self.remark if self.bytes is None and self.remark else format_size(self.bytes)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -46,7 +52,9 @@ class Finding:
     device: int
     event: int  # the moment that shows it best
     site: str | None = None
-    place: str | None = None  # the site, with only as much of its path as tells it from the others
+    place: str | None = (
+        None  # the site, with only as much of its path as tells it apart; None without a stack
+    )
     source: str | None = None  # the text of the site's line
     stack: Stack = field(default=(), repr=False)
     evidence: dict[str, list[Row]] = field(default_factory=dict, repr=False)  # small tables, by heading
@@ -56,6 +64,15 @@ class Finding:
     @property
     def message(self) -> str:
         return f"{self.title} {self.detail}"
+
+    @property
+    def telling_evidence(self) -> dict[str, list[Row]]:
+        """The tables that say more than the finding's own site does."""
+        return {
+            heading: rows
+            for heading, rows in self.evidence.items()
+            if any(row.label not in (self.place, NO_STACK) for row in rows)
+        }
 
     @property
     def rank(self) -> tuple[int, int]:

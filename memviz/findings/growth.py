@@ -11,10 +11,6 @@ from memviz.findings.finding import Finding, Row
 from memviz.text import counted
 from memviz_collectors.sizes import format_size
 
-_OVERWHELMING = 0.6  # of the peak: a warning however early the growth stopped
-_STEPS = 4  # fewer are a program getting started, not a habit
-_WARM_UP = 0.25  # of the run
-
 
 class _Words(NamedTuple):
     title: str
@@ -87,9 +83,7 @@ def _rule(cause: str) -> Callable[[Evidence], Iterator[Finding]]:
         # Only segments that are still held at the peak count, and only as far as they made it higher.
         live = segments.live_at(event)
         live = live[np.isin(segments.reserve[live], steps.event)]
-        wasted = min(total(segments.size[live]), device.held - device.at_allocated_peak.allocated)
-        habit = len(steps) >= _STEPS and steps.event[-1] > evidence.analysis.start + _WARM_UP * evidence.span
-        overwhelming = len(steps) > 1 and wasted >= _OVERWHELMING * device.held
+        wasted = min(total(segments.size[live]), evidence.waste)
         severity = evidence.grade(wasted)
         if severity is None:
             return
@@ -100,7 +94,7 @@ def _rule(cause: str) -> Callable[[Evidence], Iterator[Finding]]:
         born = evidence.analysis.blocks.born
         yield evidence.finding(
             kind=cause,
-            severity=severity if habit or overwhelming or device.ooms else "info",
+            severity=severity if evidence.is_harmful(steps) else "info",
             bytes=wasted,
             title=words.title.format(format_size(wasted)),
             detail=_detail(evidence, words.why, len(steps), shares[0]),

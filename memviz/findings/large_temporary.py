@@ -47,9 +47,10 @@ def large_temporary(evidence: Evidence) -> Iterator[Finding]:
     if size < _WORTH_A_MENTION * device.pressure or not evidence.grade(size):
         return
     recurring = _times_reached(evidence, device.pressure - size // 3) >= _A_LOOP
-    # The block that an expression's result goes to is born last, so it says nothing of the inputs.
-    inputs = lasting.requested[lasting.born < blocks.born.max()]
-    outsized = len(inputs) and int(blocks.requested.max()) >= _OUTSIZED * int(inputs.max())
+    largest = int(blocks.requested.max())
+    made = blocks.born[blocks.requested > largest // _OUTSIZED].min()
+    inputs = lasting.requested[lasting.born < made]
+    outsized = (live.born < made).any() and largest >= _OUTSIZED * int(inputs.max(initial=0))
     alarming = outsized and not recurring and size >= max(_WORTH_A_WARNING * device.pressure, evidence.floor)
     shares = evidence.shares(blocks.born, blocks.requested)
     if not alarming and not shares[0].site:

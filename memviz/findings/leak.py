@@ -1,7 +1,9 @@
 """leak: blocks of one origin survive iteration after iteration, and the live bytes rise with them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 from memviz.analysis.figures import total, totals_by
 from memviz.analysis.sites import is_users
 from memviz.analysis.spans import Blocks
-from memviz.events import Action, Flag
+from memviz.events import Action, Flag, Frame, Stack
 from memviz.findings.evidence import Evidence, sentence
 from memviz.findings.finding import Finding
 from memviz.findings.iterations import inferred_iterations, marked_iterations
@@ -18,12 +20,13 @@ from memviz.text import counted, format_duration
 from memviz_collectors.sizes import format_size
 
 _WORTH_A_WARNING = 0.02  # of the pressure: a slow leak fills the device all the same
-_FEWEST_MARKED, _FEWEST_INFERRED, _FEWEST_WITHOUT_FREES = 4, 8, 32  # iterations
+_FEWEST_MARKED, _FEWEST_INFERRED, _MANY = 4, 8, 32  # iterations
 _ORIGINS = 256  # the largest are tried
 _LOOK_AT = 100_000  # events, where a sample tells as much as all of them
 
 # One call of these PyTorch functions goes through a model's layers, which look like iterations.
 _ONE_PASS = {"_call_impl", "_apply", "from_pretrained", "load"}
+_COMPREHENSION = re.compile(r"^[^#]*[\[{][^#]*\bfor\b[^#]+\bin\b")
 
 _FIXES = {
     "cupy": "Find the list, dict or cache that keeps them. A view keeps its whole array: keep a .copy() of the "
@@ -41,6 +44,7 @@ class _Run:
     evidence: Evidence
     first: int
     last: int
+    judged_at: int  # what is live here has survived
     label: str | None = None
     marks: NDArray[np.int64] | None = None
 
@@ -61,10 +65,9 @@ def _run(evidence: Evidence) -> _Run:
         period = int(marks[-1] - marks[0]) // (len(marks) - 1)
         first, last = max(first, int(marks[0]) - period), min(last, int(marks[-1]) + period)
     # What leaked is often dropped at the very end, when the function that ran the loop returns.
-    allocs_after = evidence.analysis.blocks.born_by(last) - evidence.analysis.blocks.born_by(peak)
-    if peak < last and allocs_after <= 0.05 * len(evidence.analysis.blocks):
-        last = peak
-    return _Run(evidence, first, last, label, marks)
+    blocks = evidence.analysis.blocks
+    near_the_end = peak < last and blocks.born_by(last) - blocks.born_by(peak) <= 0.05 * len(blocks)
+    return _Run(evidence, first, last, peak if near_the_end else last, label, marks)
 
 
 def _origins(survivors: Blocks) -> Iterator[Blocks]:
@@ -83,29 +86,44 @@ def _rises_evenly(blocks: Blocks) -> bool:
     return bool(np.bincount(quarter, minlength=4).min() >= 0.1 * len(blocks))
 
 
-def _stopped_rising(run: _Run, born: NDArray[np.int32]) -> bool:
+def _stopped_rising(run: _Run, blocks: Blocks) -> bool:
     """Whether a loop went on after the last of these blocks was made, as it does after a model is built."""
-    if run.last - born[-1] <= 2 * np.diff(born).max():
+    analysis, first, last = run.evidence.analysis, int(blocks.born[0]), int(blocks.born[-1])
+    end = min(run.last, int(blocks.died.min()))
+    if end - last <= 2 * np.diff(blocks.born).max():
         return False
-    later = run.allocs(int(born[-1]), run.last)
-    long_leak = len(born) >= _FEWEST_WITHOUT_FREES and run.last - born[-1] <= 0.1 * (born[-1] - born[0])
-    return np.bincount(run.evidence.log.stack[later]).max(initial=0) >= 3 and not long_leak
+    if np.bincount(analysis.log.stack[run.allocs(last, end)]).max(initial=0) < 3:
+        return False
+    # A short epilogue is allowed after a long loop in which other lines did work.
+    other_work = (analysis.site_of(run.allocs(first, last)) != analysis.site_of(first)).sum()
+    return not (len(blocks) >= _MANY and end - last <= (last - first) / 4 and other_work >= _MANY)
+
+
+def _builds(stack: Stack, shared: list[Frame]) -> bool:
+    """Whether a stack is inside one call that makes many blocks on purpose; `shared` frames never changed."""
+    if any(frame.function in _ONE_PASS and not is_users(frame) for frame in shared):
+        return True
+    maker = next((frame for frame in stack if is_users(frame) and frame.function != "__init__"), None)
+    if maker is None or maker not in shared:
+        return False
+    return maker.function.endswith("comp>") or bool(_COMPREHENSION.search(maker.text))
 
 
 def _is_set_up(run: _Run, blocks: Blocks, iterations: int) -> bool:
     """Without marks: whether these blocks look like something being built, or one pass through it."""
-    log, first, last = run.evidence.log, int(blocks.born[0]), int(blocks.born[-1])
-    if not run.evidence.analysis.site_of(first) and len(run.evidence.analysis.sites) > 1:
+    analysis, log, first, last = (
+        run.evidence.analysis,
+        run.evidence.log,
+        int(blocks.born[0]),
+        int(blocks.born[-1]),
+    )
+    if not analysis.site_of(first) and len(analysis.sites) > 1:
         return True  # made on a library's own thread, as gradients are
-    if not (log.action[first:last] == int(Action.FREE)).any():
-        return iterations < _FEWEST_WITHOUT_FREES or first == run.evidence.analysis.blocks.born[0]
+    if first == analysis.blocks.born[0] and iterations < _MANY and Action.FREE not in log.action[first:last]:
+        return True  # all that the program has done is to make a few arrays
     stacks = [log.stacks[stack][::-1] for stack in np.unique(log.stack[run.allocs(first, last)])]
-    for frames in zip(*stacks, strict=False):  # from the outermost frame, as long as all share it
-        if len(set(frames)) > 1:
-            break
-        if frames[0].function in _ONE_PASS and not is_users(frames[0]):
-            return True
-    return False
+    shared = takewhile(lambda frames: len(set(frames)) == 1, zip(*stacks, strict=False))
+    return _builds(log.stacks[blocks.stack[0]], [frames[0] for frames in shared])
 
 
 def _leaks(run: _Run, blocks: Blocks) -> bool:
@@ -118,7 +136,7 @@ def _leaks(run: _Run, blocks: Blocks) -> bool:
         earlier = run.allocs(max(run.first, int(born[0]) - _LOOK_AT), int(born[0]) - 1)
         if cover < 0.25 or (run.evidence.log.stack[earlier] == blocks.stack[0]).sum() > 0.1 * len(born):
             return False
-    return not _stopped_rising(run, born) and (
+    return not _stopped_rising(run, blocks) and (
         run.marks is not None or not _is_set_up(run, blocks, iterations)
     )
 
@@ -152,7 +170,7 @@ def _outlook(run: _Run, rate: float, first: int, iterations: int) -> str:
 
 def leak(evidence: Evidence) -> Iterator[Finding]:
     run, log = _run(evidence), evidence.log
-    live = evidence.layout(run.last).blocks
+    live = evidence.layout(run.judged_at).blocks
     live = live[np.argsort(live.born)]
     own = ~evidence.freed_by_gc(live) & (cache_of(evidence, live) < 0)
     survivors = live[own & (live.born >= run.first) & (log.flags[live.born] & int(Flag.INITIAL) == 0)]
@@ -161,7 +179,7 @@ def leak(evidence: Evidence) -> Iterator[Finding]:
         return
     leaked = evidence.analysis.blocks[np.sort(np.concatenate([blocks.ids for blocks in groups]))]
     size, first = total(leaked.requested), int(leaked.born[0])
-    if size < evidence.floor / 16 or _rise(evidence, first, run.last) < size / 4:
+    if size < evidence.floor / 16 or _rise(evidence, first, run.judged_at) < size / 4:
         return
     shares, iterations = evidence.shares(leaked.born, leaked.requested), run.iterations(groups[0].born)
     rate = size / iterations
@@ -178,7 +196,7 @@ def leak(evidence: Evidence) -> Iterator[Finding]:
         detail=f"{sentence(evidence.describe(shares[0]))} piled up over {iterations:,} {counting}."
         + _outlook(run, rate, first, iterations),
         fix=evidence.in_terms(_FIXES),
-        event=run.last,
+        event=run.judged_at,
         culprit=int(shares[0].events[0]),
         evidence={"Still live, by site": evidence.rows(shares)},
         blocks=leaked.ids,

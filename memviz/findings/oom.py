@@ -19,7 +19,7 @@ _TITLES = {
     "limit": "the pool's own limit refused it",
     "fragmentation": "there was enough free memory, but in pieces",
     "outside_pool": "others hold the memory that it lacked",
-    "unknown": "the trace doesn't say how much there was",
+    "unknown": "the trace gives no limit or device size",
 }
 _FIXES: Mapping[str, Mapping[str | None, str]] = {
     "capacity": {
@@ -71,7 +71,9 @@ def _explain(oom: Oom) -> str:
                 else size((oom.capacity or 0) - oom.device_free - oom.held)
             )
             return f"{need}, which fits the {size(oom.capacity)} device; what this pool didn't hold was {others}."
-    return f"{need}."
+    if figures.reserved is None or figures.reserved == figures.allocated:
+        return f"{need}."
+    return f"{need}. The pool had {size(oom.held - figures.allocated)} free, in holes of {size(figures.largest_free)} or less."
 
 
 def _side_by_side(oom: Oom) -> list[Row]:

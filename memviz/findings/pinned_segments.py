@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from memviz.analysis.figures import total, totals_by
 from memviz.analysis.spans import Blocks
-from memviz.findings.evidence import WORTH_A_WARNING, Evidence, sentence
+from memviz.findings.evidence import Evidence, sentence
 from memviz.findings.finding import Finding
 from memviz_collectors.sizes import format_size
 
@@ -29,6 +29,7 @@ class _Moment(NamedTuple):
     event: int
     name: str
     warn_at: float
+    in_the_act: bool = False  # they do harm right now, so it doesn't matter how long they live
 
 
 class _Pins(NamedTuple):
@@ -38,10 +39,10 @@ class _Pins(NamedTuple):
 
 
 def _pins_at(evidence: Evidence, moment: _Moment) -> _Pins:
-    """Long-lived blocks that strand more than they hold. At an oom, every block has lived too long."""
+    """Long-lived blocks that strand more than they hold."""
     layout = evidence.layout(moment.event)
     blocks = layout.blocks
-    lasting = ~evidence.short_lived(blocks) | (moment.warn_at == _AT_AN_OOM)
+    lasting = ~evidence.short_lived(blocks) | moment.in_the_act
     pins = np.flatnonzero((layout.pinned > 0) & lasting)
     segment, count = layout.segment_of[pins], len(layout.segments.size)
     held, stranded = (
@@ -55,15 +56,18 @@ def _pins_at(evidence: Evidence, moment: _Moment) -> _Pins:
 def _moments(evidence: Evidence) -> Iterator[_Moment]:
     analysis, device = evidence.analysis, evidence.device
     for oom in device.ooms[:1]:
-        yield _Moment(oom.event, "at the oom", _AT_AN_OOM if oom.cause == "fragmentation" else _HARMLESS)
+        to_blame = oom.cause in ("fragmentation", "unknown")
+        yield _Moment(oom.event, "at the oom", _AT_AN_OOM if to_blame else _HARMLESS, to_blame)
     ends = analysis.clear_ends[evidence.log.device_of(analysis.clears) == device.number].tolist()
     if ends:
         yield _Moment(max(ends, key=lambda end: device.at(end).stranded or 0), "by a clear", _HARMFUL)
     # Growth that the stranded bytes would have covered is harm too.
-    grown = total(device.growth.because("fragmentation").size)
-    grew = min(grown, device.held - device.at_allocated_peak.allocated) >= WORTH_A_WARNING * device.held
+    steps = device.growth.because("fragmentation")
+    grew = evidence.grade(min(total(steps.size), evidence.waste)) == "warning" and evidence.is_harmful(steps)
     yield _Moment(device.final.event, "at the end", _HARMFUL if grew else _HARMLESS)
     yield _Moment(device.at_stranded_peak.event, _PASSING, _HARMFUL if grew else _HARMLESS)
+    if grew:
+        yield _Moment(int(steps.user[-1]), "as the pool grows", _HARMFUL, in_the_act=True)
 
 
 def _scratch(evidence: Evidence, pin: int) -> str:

@@ -15,6 +15,7 @@ _FIXES = {
     "tvm": "The pooled allocator rounds every storage up to 4 KiB. Use fewer, larger tensors.",
     None: "Combine small requests into one, or use finer size classes.",
 }
+_PADDED = "In a prediction this includes the padding of bounds and size classes. Try tighter ones."
 
 
 def rounding(evidence: Evidence) -> Iterator[Finding]:
@@ -33,7 +34,7 @@ def rounding(evidence: Evidence) -> Iterator[Finding]:
         title=f"{format_size(worst.rounding)} is lost to block sizes.",
         detail=f"{sentence(evidence.describe(top))} took {size_range(evidence.log.size[top.events])}"
         f"{'' if len(top.events) == 1 else ' each'}, which is {format_size(top.bytes)} more than asked for.",
-        fix=evidence.in_terms(_FIXES),
+        fix=_PADDED if evidence.log.meta.prediction else evidence.in_terms(_FIXES),
         event=worst.event,
         culprit=int(top.events[0]),
         evidence={"Rounding by site": evidence.rows(shares)},

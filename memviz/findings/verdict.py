@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from memviz.analysis.devices import Device
-from memviz.analysis.sites import NO_STACK
 from memviz.events import EventLog
 from memviz.findings.finding import Finding
 from memviz.text import counted
@@ -31,7 +30,7 @@ def verdict(device: Device, findings: Sequence[Finding]) -> Verdict:
         )
     for finding in findings:
         if finding.device == device.number and finding.severity != "info":
-            named = finding.place in (None, NO_STACK) or finding.kind == "oom"
+            named = finding.place is None or finding.kind == "oom"
             return Verdict(
                 finding.severity, figures, finding.title + ("" if named else f" See {finding.place}.")
             )

@@ -78,6 +78,18 @@ class Survey:
             groups.setdefault((finding.kind, finding.site), (finding, {}))[1][rank.path] = rank
         return [SharedFinding(finding, list(ranks.values())) for finding, ranks in groups.values()]
 
+    @property
+    def most_notable(self) -> list[Rank]:
+        """Every rank: the first to run out, the outliers, the rest that ran out, then the fullest."""
+        fullest = sorted(self.ranks, key=lambda rank: -(rank.held or rank.needed))
+        ranks = [*self.failed[:1], *(outlier.rank for outlier in self.outliers), *self.failed, *fullest]
+        return list({rank.path: rank for rank in ranks}.values())
+
+    def figures(self) -> str:
+        needed = format_size(max(rank.needed for rank in self.ranks))
+        held = format_size(max(rank.held or 0 for rank in self.ranks) or None)
+        return f"{counted(len(self.ranks), 'trace')}: needed up to {needed}, held up to {held}"
+
     def headlines(self) -> list[str]:
         """What stands out, as sentences."""
         lines = []

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
@@ -62,15 +63,20 @@ def _cluster(address: str) -> Iterator[_Workers]:
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """Processes that start in this block inherit the mask, so Ctrl-C can't catch them half started."""
-    if not hasattr(signal, "pthread_sigmask"):
+    """Puts Ctrl-C off until the block ends, for this process and those it starts: they inherit the mask."""
+    if not hasattr(signal, "pthread_sigmask") or threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    heard: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+    if heard:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _gather(workers: _Workers, futures: Sequence[Future[Any]], task: Task, scheduler: str | None) -> None:

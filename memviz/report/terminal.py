@@ -8,7 +8,6 @@ from rich.text import Text
 
 from memviz.analysis.devices import Device
 from memviz.analysis.figures import PARTS, Figures
-from memviz.analysis.sites import NO_STACK
 from memviz.findings.finding import Finding, Row
 from memviz.findings.verdict import origin, verdict
 from memviz.report.console import BLANK, console, table
@@ -56,12 +55,7 @@ def _growth(device: Device) -> str:
 
 
 def _inline(rows: Sequence[Row]) -> str:
-    return ", ".join(
-        f"{row.label} {row.remark if row.bytes is None and row.remark else format_size(row.bytes)}".replace(
-            " ", "\N{NO-BREAK SPACE}"
-        )
-        for row in rows
-    )
+    return ", ".join(f"{row.label} {row.amount}" for row in rows)
 
 
 def _print_finding(screen: Console, finding: Finding, where: str) -> None:
@@ -71,15 +65,14 @@ def _print_finding(screen: Console, finding: Finding, where: str) -> None:
     tag = printable(f" [{', '.join(filter(None, (finding.kind, where)))}]")
     title = Text.assemble((printable(finding.title), "bold"), (tag, "dim"))
     grid.add_row(Text(finding.severity, f"not dim {STATUS_STYLES[finding.severity]}"), title)
-    if finding.place and finding.place != NO_STACK:
+    if finding.place:
         grid.add_row(
             "at", Text.assemble((printable(finding.place), "cyan"), "  ", printable(finding.source or ""))
         )
     grid.add_row("why", printable(finding.detail))
     if finding.severity != "info":
-        for heading, rows in finding.evidence.items():
-            if len(rows) > 1 or (rows and rows[0].label not in (finding.place, NO_STACK)):
-                grid.add_row("", Text(printable(f"{heading}: {_inline(rows)}"), "dim"))
+        for heading, rows in finding.telling_evidence.items():
+            grid.add_row("", Text(printable(f"{heading}: {_inline(rows)}"), "dim"))
         grid.add_row("fix", printable(finding.fix))
         if finding.saving:
             grid.add_row("replay", Text(printable(finding.saving), "green"))

@@ -1,0 +1,147 @@
+"""What a report says, as plain text in tables. The HTML and the Markdown forms both render it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from memviz.analysis import Analysis
+from memviz.analysis.devices import Device
+from memviz.analysis.figures import GROWTH_CAUSES, PARTS
+from memviz.analysis.stretches import clear_rows, phase_rows
+from memviz.analysis.totals import site_totals, stream_totals
+from memviz.findings.finding import Finding
+from memviz.findings.verdict import Verdict, format_share, verdict
+from memviz.replay import Advice, advise
+from memviz.report.table import Table, heaviest
+from memviz.text import format_duration
+from memviz_collectors.sizes import format_size
+
+
+@dataclass
+class DeviceReport:
+    device: Device
+    verdict: Verdict
+    split: Table
+    findings: list[Finding]
+    advice: Advice
+    tables: list[Table]
+    figures: dict[str, str] = field(default_factory=dict)  # by heading; the HTML form adds them
+
+
+def _split(device: Device) -> Table:
+    names = "reserved", *PARTS, "largest_free"
+    rows: list[Sequence[str]] = [
+        [
+            moment,
+            *(format_size(getattr(figures, name)) for name in names),
+            format_share(figures.fragmentation),
+        ]
+        for moment, figures in device.moments.items()
+    ]
+    return Table("Where it went", ["at the", *names[:-1], "largest hole", "fragmentation"], rows)
+
+
+def _tables(analysis: Analysis, device: Device, most: int) -> Iterator[Table]:
+    log, names, growth = analysis.log, analysis.sites.short_names, device.growth
+
+    def pooled(size: int) -> str:
+        return format_size(size if device.has_segments else None)
+
+    def duration(nanoseconds: int | None) -> str:
+        return format_duration(nanoseconds) if log.meta.timed and nanoseconds is not None else "unknown"
+
+    sites = site_totals(analysis, device)
+    weight = sum(sites[name].astype(float) for name in ("live_at_peak", "growth", "pinned", "max_size"))
+    used = np.flatnonzero(sites["allocations"])
+    used = used[np.argsort(-np.asarray(weight)[used], kind="stable")]
+
+    def site(position: int) -> Sequence[str]:
+        at = used[position]
+        frame, of = analysis.sites.frames[at], {name: int(column[at]) for name, column in sites.items()}
+        sizes = " – ".join(dict.fromkeys(format_size(of[name]) for name in ("min_size", "max_size")))
+        figures = format_size(of["live_at_peak"]), pooled(of["growth"]), pooled(of["pinned"])
+        source = (frame.text.strip() or frame.function) if frame else ""
+        return [
+            names[at],
+            source,
+            *figures,
+            f"{of['allocations']:,}",
+            sizes,
+            duration(of["mean_lifetime_ns"]),
+        ]
+
+    headers = "site|source|live at the peak|growth caused|pinned|blocks|sizes|mean life"
+    yield heaviest("Sites", headers, -np.arange(len(used)), site, most, words=2, ranked_by="bytes")
+
+    phases = phase_rows(analysis, device)
+
+    def phase(at: int) -> Sequence[str]:
+        row = phases[at]
+        sizes = (format_size(row[name]) for name in ("peak_requested", "peak_reserved", "kept", "growth"))
+        return [
+            row["phase"],
+            f"{row['first_event']:,}",
+            duration(row["duration_ns"]),
+            f"{row['allocations']:,}",
+            *sizes,
+        ]
+
+    headers = "phase|from event|took|blocks|peak requested|peak reserved|kept|growth"
+    weights = np.array([(row["growth"] or 0) + row["peak_requested"] for row in phases], float)
+    yield heaviest("Phases", headers, weights, phase, most, ranked_by="bytes")
+
+    streams = stream_totals(analysis, device)
+    busy = np.flatnonzero(streams["allocations"])
+
+    def stream(position: int) -> Sequence[str]:
+        handle, of = (
+            log.streams[busy[position]],
+            {name: int(streams[name][busy[position]]) for name in streams},
+        )
+        sizes = pooled(of["growth"]), pooled(of["reserved"]), format_size(of["allocated"]), pooled(of["idle"])
+        return [f"{handle:#x}" if handle else "default", f"{of['allocations']:,}", *sizes]
+
+    if len(busy) > 1:
+        headers = "stream|blocks|growth|reserved|allocated|idle"
+        yield heaviest(
+            "Streams at the reserved peak",
+            headers,
+            streams["reserved"][busy],
+            stream,
+            most,
+            ranked_by="bytes",
+        )
+
+    def step(at: int) -> Sequence[str]:
+        cause, where = GROWTH_CAUSES[growth.cause[at]], names[int(analysis.site_of(growth.user[at]))]
+        return [cause.replace("_", " "), where, f"{growth.event[at]:,}", format_size(growth.size[at])]
+
+    yield heaviest(
+        "Growth steps", "cause|site|event|size", growth.size, step, most, words=2, ranked_by="bytes"
+    )
+
+    clears = clear_rows(analysis, device)
+
+    def clear(at: int) -> Sequence[str]:
+        row = clears[at]
+        sizes = (format_size(row[name]) for name in ("released", "reserved", "allocated", "stranded"))
+        return [names[int(analysis.site_of(row["event"]))], f"{row['event']:,}", *sizes]
+
+    weights = np.array([row["reserved"] or 0 for row in clears], float)
+    headers = "site|event|gave back|stayed|allocated|stranded"
+    yield heaviest("Clears", headers, weights, clear, most, ranked_by="bytes left")
+
+
+def describe_device(
+    analysis: Analysis, device: Device, findings: Sequence[Finding], rows: int
+) -> DeviceReport:
+    """`rows` is the most that a table may have."""
+    return DeviceReport(
+        device,
+        verdict(device, findings),
+        _split(device),
+        [finding for finding in findings if finding.device == device.number],
+        advise(analysis, device.number, quick=True),
+        [table for table in _tables(analysis, device, rows) if table.rows],
+    )
