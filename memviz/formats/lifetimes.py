@@ -70,7 +70,7 @@ def _buffers(sheet: Sheet, notes: list[str]) -> Columns:
     sheet.refuse_any(aligned & (alignment == 0), "alignment", "the alignment is 0. Write 1 for none.")
     offset, fixed = sheet.integers("offset")
     sheet.refuse_any(offset + size < offset, "offset", "the offset {} puts the buffer's end past 2**64.")
-    codes, ids = sheet.texts("id")
+    codes, ids = sheet.texts("id", verbatim=True)
     notes += sheet.open_end_notes("lower", last, "size", "alignment", "offset")
     return {
         "id": np.array(list(map(str.strip, ids)), object)[codes],

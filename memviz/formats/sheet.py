@@ -21,6 +21,7 @@ Columns = dict[str, NDArray[Any]]
 FORMULA = r"'* *[-=+@\t\r\n]"
 _GUARDED = re.compile(f"'{FORMULA}")
 
+_NO_TEXT = frozenset(("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "\\N"))  # from R, pandas and SQL
 _TRUTH = {
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x", "wahr", "vrai"), 1),
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "falsch", "faux", *numbers.NOTHING), 0),
@@ -102,8 +103,11 @@ class Sheet:
             self.refuse_any(bad.faulty, column, f"the {column} {{}} {bad}")
             raise
 
-    def texts(self, column: str) -> tuple[NDArray[np.int32], list[str]]:
-        """Each cell's place among the column's distinct texts, and those texts. An empty cell is ''."""
+    def texts(self, column: str, *, verbatim: bool = False) -> tuple[NDArray[np.int32], list[str]]:
+        """Each cell's place among the column's distinct texts, and those texts. An empty cell is ''.
+
+        So is one that reads NA, unless the text is the user's own and to be taken `verbatim`.
+        """
         if column not in self.cells:
             return np.zeros(len(self), np.int32), [""]
         cells = self.cells[column]
@@ -118,6 +122,8 @@ class Sheet:
             texts = list(map(_text, texts))
         elif self.guarded and pc.starts_with(values, "'").true_count:
             texts = [text[1:] if _GUARDED.match(text) else text for text in texts]
+        if not verbatim:
+            texts = ["" if text in _NO_TEXT else text for text in texts]
         codes = to_numpy(coded.indices, np.int32)
         if not coded.null_count:
             return codes, texts

@@ -101,7 +101,8 @@ class _Builder:
         self.marks.update((self.count + index, mark) for index, mark in marks.items())
         self.readings.update((self.count + index, reading) for index, reading in readings.items())
         if "block_name" in sheet.cells:
-            self.block_names += sheet.mapped("block_name", str, np.object_)[action == Action.ALLOC].tolist()
+            codes, names = sheet.texts("block_name", verbatim=True)
+            self.block_names += map(names.__getitem__, codes[action == Action.ALLOC].tolist())
         self.notes += sheet.open_end_notes(*_doubtful_if_cut(sheet, part))
         self.count += len(sheet)
         return part
@@ -224,7 +225,7 @@ def _doubtful_if_cut(sheet: Sheet, part: Columns) -> list[str]:
 def _marks(sheet: Sheet, action: NDArray[np.uint8]) -> dict[int, Mark]:
     rows = np.flatnonzero(action == Action.MARK)
     marks = sheet.take(rows, "label", "mark_kind", "mark_values")
-    codes, labels = marks.texts("label")
+    codes, labels = marks.texts("label", verbatim=True)
     kinds = marks.mapped("mark_kind", lambda text: plain(text) or "point", np.object_)
     marks.refuse_any(
         ~np.isin(kinds, _MARK_KINDS), "mark_kind", "the mark_kind {} is not point, begin or end."

@@ -91,9 +91,7 @@ SPELLINGS = {
     **{f"thousands {mark!r}": as_csv(number=grouped(mark)) for mark in " '_\xa0\u202f"},
     "three decimals": as_csv(number=lambda value: f"{value}.000"),
     "numpy.savetxt": as_csv(number=lambda value: f"{value:.18e}" if value > 1 else str(value)),
-    "R's NA": as_csv(
-        rows=[[*row[:4], *("NA" if n is None else n for n in row[4:7]), *row[7:]] for row in ROWS]
-    ),
+    "R's NA": as_csv(rows=[["NA" if cell is None else cell for cell in row] for row in ROWS]),
     "pandas CSV": FRAME.to_csv(),
     "JSON Lines": as_json_lines(),
     "JSON Lines with nulls": as_json_lines(nulls=True),
