@@ -25,6 +25,7 @@ ALARM = "#d6204b"
 ACCENT = "#E69F00"
 FONT = "Inter, system-ui, -apple-system, 'Segoe UI', sans-serif"
 RING = {"symbol": "circle-open", "size": 13, "color": ACCENT, "line": {"width": 2.2}}
+MARGIN = {"l": 68, "r": 16, "t": 8, "b": 26}
 CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
 CACHED_OPACITY = 0.5  # idle memory stays in the background
@@ -122,7 +123,7 @@ def frame(**options: Any) -> Json:
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
         "font": {"family": FONT, "size": 11, "color": INK},
-        "margin": {"l": 68, "r": 12, "t": 8, "b": 26},
+        "margin": MARGIN,
         "hoverlabel": {
             "bgcolor": DARK,
             "bordercolor": DARK,

@@ -28,7 +28,6 @@ _MOST_FRAMES = 14
 class _Call:
     frame: Frame | None = None
     bytes: int = 0
-    site: int = 0
     calls: dict[Frame, "_Call"] = field(default_factory=dict)
 
     def walk(self, parent: str, name: str) -> Iterator[tuple[str, str, "_Call"]]:
@@ -55,7 +54,6 @@ def _label(frame: Frame) -> str:
 
 
 def draw_flame(scene: Scene, by: str) -> Drawing:
-    """Each box carries a site's number as `customdata`, or -1 if no block was made at its line."""
     column, measure, colour = MEASURES[by]
     if by != "live" and not scene.device.has_segments:
         return message(f"This trace shows no segments, so bytes {measure} are unknown.")
@@ -63,14 +61,12 @@ def draw_flame(scene: Scene, by: str) -> Drawing:
     ranked = np.argsort(~totals, kind="stable")[: np.count_nonzero(totals)].tolist()
     if not ranked:
         return message(f"There are no bytes {measure}.")
-    root = _Call(bytes=sum(totals.tolist()), site=-1)
+    root = _Call(bytes=sum(totals.tolist()))
     for stack in ranked[:_MOST_STACKS]:
-        call, site = root, int(scene.analysis.sites.of_stack[stack])
+        call = root
         for step in _path(scene.log.stacks[stack]):
-            call = call.calls.setdefault(step, _Call(step, site=-1))
+            call = call.calls.setdefault(step, _Call(step))
             call.bytes += int(totals[stack])
-            if step[:2] == (scene.analysis.sites.frames[site] or step)[:2]:
-                call.site = site
     names, parents, calls = zip(*root.walk("", "0"), strict=True)
     own = [call.frame is not None and call.frame.line > 0 and is_users(call.frame) for call in calls]
     trace = {
@@ -82,7 +78,6 @@ def draw_flame(scene: Scene, by: str) -> Drawing:
         "labels": [literal(_label(call.frame) if call.frame else f"all bytes {measure}") for call in calls],
         "text": [size_text(call.bytes) for call in calls],
         "hovertext": [_described(call, root) for call in calls],
-        "customdata": [call.site for call in calls],
         "texttemplate": "%{label}  <b>%{text}</b>",
         "hovertemplate": "%{hovertext}<extra></extra>",
         "tiling": {"orientation": "v", "pad": 2},

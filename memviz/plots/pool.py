@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from memviz.analysis.layout import Layout
 from memviz.plots.colouring import Colouring
@@ -13,6 +13,7 @@ from memviz.plots.drawing import (
     CLEAR,
     FILLS,
     INK,
+    MARGIN,
     RING,
     Drawing,
     Json,
@@ -140,7 +141,7 @@ class PoolPlot:
         self.scene, self.colouring = scene, colouring
         self.layout = scene.analysis.layout(event, scene.device.number)
 
-    def draw(self, highlighted: NDArray[np.intp] | None = None) -> Drawing:
+    def draw(self, highlighted: ArrayLike = ()) -> Drawing:
         layout, sizes = self.layout, self.layout.segments.size
         if not self.scene.device.has_segments:
             return message("This trace shows no segments, so there is no pool to draw.")
@@ -168,7 +169,7 @@ class PoolPlot:
             xaxis=size_axis(0, flow.width * 1.025, 8, showgrid=False, minallowed=0),
             yaxis=y | {"showgrid": False, "fixedrange": True},
             barmode="overlay",
-            margin={"l": 112, "r": 12, "t": 8, "b": 26},
+            margin=MARGIN | {"l": 104},
         )
         return Drawing(data, figure, " ".join(reduced) or None, height=rows * (24 if rows > 8 else 40) + 12)
 
@@ -239,9 +240,9 @@ class PoolPlot:
             style = {"marker": marker, "hovertext": texts, "hoverinfo": "text"}
             yield self._points(flow, rows, _BAR / 2 + 0.08) | style | keyed("pin", INK, "triangle-down")
 
-    def _rings(self, flow: _Flow, highlighted: NDArray[np.intp] | None) -> Iterator[Json]:
+    def _rings(self, flow: _Flow, highlighted: ArrayLike) -> Iterator[Json]:
         blocks = self.layout.blocks
-        if highlighted is not None and len(
+        if np.size(highlighted) and len(
             rows := self._largest(flow, blocks.size * np.isin(blocks.ids, highlighted))
         ):
             yield (

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis.figures import GROWTH_CAUSES, PARTS
+from memviz.plots.axis import steady_times
 from memviz.plots.drawing import (
     ALARM,
     DARK,
@@ -74,6 +75,23 @@ class TimelinePlot:
         beyond = [f"{name} {size_text(size)}" for name, size in ceilings.items() if size and name not in near]
         caveat = f"Above the picture: {', '.join(beyond)}." if beyond else None
         return Drawing(data, layout, _REDUCED if reduced else None, caveat)
+
+    def over(self, recorded: Scene) -> Drawing:
+        """A prediction in front of what the recorded run held. Their events differ, but times agree."""
+        drawing = self.compact(recorded.device.held)
+        window = Window(recorded.axis("event"), width=self.window.width)
+        events = recorded.series.telling(window.edges(window.width // _COLUMN_PIXELS))[0]
+        mine = steady_times(self.scene.analysis).searchsorted(steady_times(recorded.analysis)[events])
+        x = np.append(self.place(mine), self.window.ends[1])
+        held = recorded.series.after(np.append(events, events[-1])).reserved
+        name = "recorded: reserved" if recorded.device.has_segments else "recorded: allocated"
+        style = {
+            "line": {"shape": "hv", "color": INK, "width": 1.6},
+            "fill": "tozeroy",
+            "fillcolor": faded(INK, 0.07),
+        }
+        drawing.data.insert(0, self._sizes(x, held, **style, **keyed(name, INK, "solid")))
+        return drawing
 
     def full(self) -> Drawing:
         """With growth steps, a lane of phases, marks and clears above, and the holes beneath."""

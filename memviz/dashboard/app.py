@@ -1,0 +1,95 @@
+"""Wires the page to the server: a callback for each panel, and the few routes that are no callbacks."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dash import ClientsideFunction, Dash, Input, Output
+from flask import request
+from flask.typing import ResponseReturnValue
+
+from memviz.dashboard import layout, pointer
+from memviz.dashboard.library import MAX_UPLOAD, Library
+from memviz.dashboard.page import Page
+from memviz.dashboard.panels import PANELS
+from memviz.dashboard.view import View
+from memviz_collectors.errors import MemvizError
+
+_ASSETS = Path(__file__).with_name("assets")
+_INDEX = """<!DOCTYPE html>
+<html lang="en">
+<head>{%metas%}<title>{%title%}</title><link rel="icon" href="assets/icon.svg">{%css%}</head>
+<body>{%app_entry%}{%config%}{%scripts%}{%renderer%}</body>
+</html>"""
+
+_CHARTS = "timeline", "map", "pool", "holes", "overlay", "before", "after", "ranks"
+
+# Which function of assets/*.js hears of which property.
+_LISTENERS = (
+    ("start", "setup", "data"),
+    ("go", "clicked", "data"),
+    ("zoomTimeline", "timeline-graph", "relayoutData"),
+    ("zoomMap", "map-graph", "relayoutData"),
+    ("pickBlock", "pool-graph", "clickData"),
+    ("pickRank", "ranks-graph", "clickData"),
+    ("pickRow", "sites-grid", "cellClicked"),
+    ("pickRow", "ranks-grid", "cellClicked"),
+    ("searchSites", "sites-search", "value"),
+)
+
+
+def make_app(library: Library) -> Dash:
+    app = Dash(
+        __name__,
+        title="memviz",
+        update_title=None,
+        index_string=_INDEX,
+        assets_folder=str(_ASSETS),
+        serve_locally=True,
+        add_log_handler=False,
+    )
+    app.layout = layout.page(library)
+    _add_callbacks(app, library)
+    _add_routes(app, library)
+    return app
+
+
+def _add_callbacks(app: Dash, library: Library) -> None:
+    def answer(name: str, outputs: Any, respond: Callable[[Page], Any]) -> None:
+        def callback(parameters: Any) -> Any:
+            return respond(Page(library, View(parameters if isinstance(parameters, dict) else {})))
+
+        app.callback(outputs, Input(f"ask-{name}", "data"), prevent_initial_call=True)(callback)
+
+    def listen(function: str, *ends: Any, at_start: bool = False) -> None:
+        app.clientside_callback(
+            ClientsideFunction("memviz", function), *ends, prevent_initial_call=not at_start
+        )
+
+    for name, panel in PANELS.items():
+        answer(name, list(panel.outputs), panel.values)
+    answer("hover", Output("probe", "children"), pointer.describe)
+    answer("click", Output("clicked", "data"), pointer.choose)
+    for function, component, prop in _LISTENERS:
+        listen(function, Input(component, prop), at_start=function == "start")
+    for chart in _CHARTS:
+        listen("drawLegend", Input(f"{chart}-graph", "figure"))
+
+
+def _add_routes(app: Dash, library: Library) -> None:
+    @app.server.get("/revision")
+    def revision() -> ResponseReturnValue:
+        key = request.args.get("trace") or library.default() or ""
+        return {"revision": library.revision(key, refresh=True)}
+
+    @app.server.post("/upload")
+    def upload() -> ResponseReturnValue:
+        request.max_content_length = MAX_UPLOAD
+        try:
+            return {"trace": library.upload(request.stream, request.args.get("name", ""))}
+        except MemvizError as error:
+            return {"error": str(error)}
+        except OSError as error:
+            return {
+                "error": f"The upload can't be stored ({error.strerror}). Run `memviz dash FILE` instead."
+            }

@@ -1,0 +1,44 @@
+"""A chart on the page: a card with a figure, its legend, and a line on what was left out."""
+
+from typing import Any
+
+from dash import Output, dcc, html
+
+from memviz.dashboard.widgets import Node, box, data, text
+from memviz.plots.drawing import CONFIG, Drawing, as_json, message
+
+_CONFIG: Any = {**CONFIG, "displayModeBar": False, "doubleClick": False, "showTips": False}
+
+
+def chart(name: str, title: Node, *controls: Node, zooms: bool = False, **options: Any) -> Node:
+    blank = message("")
+    config = {**_CONFIG, "scrollZoom": True} if zooms else {**_CONFIG, "doubleClick": "reset"}
+    graph = dcc.Graph(
+        id=f"{name}-graph",
+        figure=as_json(blank.data, blank.layout),
+        config=config,
+        responsive=True,  # type: ignore[arg-type]
+    )
+    return html.Section(
+        [
+            html.Header([html.H2(title), *controls]),
+            box("plot", graph, id=f"{name}-plot", **data(chart=name if zooms else None)),
+            html.Footer([box("legend", id=f"{name}-legend"), box("note", id=f"{name}-note")]),
+        ],
+        id=f"{name}-card",
+        className="card chart",
+        **options,
+    )
+
+
+def chart_outputs(name: str) -> list[Output]:
+    parts = ("graph", "figure"), ("note", "children"), ("plot", "style")
+    return [Output(f"{name}-{part}", prop) for part, prop in parts]
+
+
+def chart_values(drawing: Drawing) -> list[Any]:
+    """The browser makes the legend from the traces' `meta`."""
+    note = " ".join(text(note) for note in (drawing.caveat, drawing.reduced) if note)
+    margin = drawing.layout["margin"]
+    height = {"--height": f"{drawing.height + margin['t'] + margin['b']}px"}
+    return [as_json(drawing.data, drawing.layout), note, height]

@@ -1,0 +1,62 @@
+"""What keeps other sites away from the server, and the page away from other sites."""
+
+import gzip
+from urllib.parse import urlsplit
+
+from flask import Flask, Response, request
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_MAX_REQUEST = 2**20  # uploads have a limit of their own
+_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; form-action 'none'; base-uri 'none'"
+
+
+def _refusal(reason: str) -> Response:
+    return Response(f"{reason}\n", 403, mimetype="text/plain")
+
+
+def _host_name(header: str) -> str | None:
+    try:
+        return urlsplit(f"//{header}").hostname
+    except ValueError:
+        return None
+
+
+def guard(server: Flask, loopback_name: str | None) -> None:
+    """`loopback_name` is the name that the server listens on, if only this machine can reach it."""
+    server.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST
+
+    def check() -> Response | None:
+        # A page of another site can point its own name at 127.0.0.1, but can't hide that name.
+        if loopback_name and _host_name(request.headers.get("Host", "")) not in (
+            *_LOOPBACK_NAMES,
+            loopback_name,
+        ):
+            return _refusal("memviz answers only to localhost. To serve other names, start it with --host.")
+        # A browser sends these two types to another site only if that site agrees, and this one never does.
+        if request.method == "POST" and request.mimetype not in (
+            "application/json",
+            "application/octet-stream",
+        ):
+            return _refusal("memviz takes requests only from its own page.")
+        return None
+
+    server.before_request_funcs.setdefault(None, []).insert(0, check)
+
+    @server.after_request
+    def confine(response: Response) -> Response:
+        response.headers["Content-Security-Policy"] = _POLICY
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        return response
+
+
+def compress_scripts(server: Flask) -> None:
+    """plotly.js alone is near 5 MB, and the dashboard is often reached through an SSH tunnel."""
+
+    @server.after_request
+    def compress(response: Response) -> Response:
+        large = response.status_code == 200 and not response.direct_passthrough
+        if large and request.path.endswith(".js") and "gzip" in request.accept_encodings:
+            response.set_data(gzip.compress(response.get_data(), 2))
+            response.headers["Content-Encoding"] = "gzip"
+            response.vary.add("Accept-Encoding")
+        return response

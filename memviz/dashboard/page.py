@@ -1,0 +1,103 @@
+"""A view, resolved against the library: what a panel draws from."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.dashboard.library import Library
+from memviz.dashboard.study import Study
+from memviz.dashboard.view import View
+from memviz.findings.finding import Finding
+from memviz.plots.drawing import MARGIN
+from memviz.plots.raster import Inks
+from memviz.plots.scene import Scene, Window
+from memviz_collectors.errors import MemvizError
+
+
+class Page:
+    """Lives for one request, and sees one state of a live trace throughout.
+
+    What needs the trace raises MemvizError if it can't be had.
+    """
+
+    def __init__(self, library: Library, view: View) -> None:
+        self.library, self.view = library, view
+        self.key = view.trace or library.default()
+        self._recorded: Study | None = None
+
+    @property
+    def recorded(self) -> Study:
+        if self.key is None:
+            raise MemvizError("No trace is open.")
+        self._recorded = self._recorded or self.library.study(self.key)
+        return self._recorded
+
+    @property
+    def study(self) -> Study:
+        options = self.view.predicted
+        return self.recorded.replayed(options) if options else self.recorded
+
+    @property
+    def scene(self) -> Scene:
+        return self.study.scene(self.view.device)
+
+    @property
+    def findings(self) -> dict[str, Finding]:
+        return self.study.findings(self.scene.device.number)
+
+    @property
+    def finding(self) -> Finding | None:
+        return self.findings.get(self.view.finding) if self.view.finding else None
+
+    @property
+    def moment(self) -> int:
+        scene, at = self.scene, self.view.at
+        return scene.telling_moment if at is None else min(max(at, scene.analysis.start), len(scene.log) - 1)
+
+    @property
+    def block(self) -> int | None:
+        block = self.view.block
+        return block if block is not None and block < len(self.study.analysis.blocks) else None
+
+    @property
+    def site(self) -> int | None:
+        site = self.view.site
+        return site if site is not None and site < len(self.study.analysis.sites) else None
+
+    def highlighted(self) -> NDArray[np.intp]:
+        """The ids of the chosen finding's or site's blocks, largest first."""
+        if finding := self.finding:
+            return self.blocks_of(finding)
+        analysis, site, device = self.study.analysis, self.site, self.scene.device.number
+        if site is None:
+            return np.empty(0, np.intp)
+
+        def find() -> NDArray[np.intp]:
+            blocks = analysis.blocks
+            return self._ranked(
+                np.flatnonzero((analysis.site_of(blocks.born) == site) & (blocks.device == device))
+            )
+
+        return self.study.highlights.get(("site", device, site), find)
+
+    def blocks_of(self, finding: Finding) -> NDArray[np.intp]:
+        return self.study.once(("blocks", id(finding)), lambda: self._ranked(finding.blocks))
+
+    def _ranked(self, ids: NDArray[np.intp]) -> NDArray[np.intp]:
+        return ids[np.argsort(~self.study.analysis.blocks.size[ids], kind="stable")]
+
+    def inks(self) -> Inks:
+        scene, view = self.scene, self.view
+        key = "inks", scene.device.number, view.colour, view.finding, view.site
+        return self.study.highlights.get(
+            key, lambda: Inks.of(scene.colouring(view.colour), self.highlighted())
+        )
+
+    def window(self, chart: str) -> Window:
+        axis, (width, height), span = self.scene.axis(self.view.x), self.view.pixels(chart), self.view.span
+        return Window(
+            axis,
+            span and (span[0] / axis.unit_ns, span[1] / axis.unit_ns),
+            self.view.addresses,
+            width=width - MARGIN["l"] - MARGIN["r"],
+            height=height - MARGIN["t"] - MARGIN["b"],
+        )

@@ -1,0 +1,47 @@
+"""A part of the page that is redrawn as one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dash import Output, no_update
+
+from memviz.dashboard.charts import chart_values
+from memviz.dashboard.page import Page
+from memviz.dashboard.widgets import notice
+from memviz.plots.drawing import message
+from memviz_collectors.errors import MemvizError
+
+RECORDED = ("trace", "device")
+SHOWN = (*RECORDED, "predicted", "revision")  # all that decides which events the main views show
+MAIN_TABS = ("overview", "timeline", "map", "pool")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`draw` gives a value for each output. It sees only the parameters of the view that `keys` names."""
+
+    name: str
+    tabs: Sequence[str]
+    keys: Sequence[str]
+    outputs: Sequence[Output]
+    draw: Callable[[Page], Sequence[Any]]
+
+    def values(self, page: Page) -> list[Any]:
+        try:
+            return list(self.draw(page))
+        except MemvizError as error:
+            return [self._in_place_of(output, str(error)) for output in self.outputs]
+
+    def _in_place_of(self, output: Output, error: str) -> Any:
+        """The first output says what went wrong, and the others are emptied."""
+        said = error if output is self.outputs[0] else ""
+        if output.component_property == "figure":
+            return chart_values(message(said))[0]
+        if output.component_property == "children":
+            return notice(said, "error") if said else None
+        return [] if output.component_property == "rowData" else no_update
+
+
+def children(*names: str) -> list[Output]:
+    return [Output(name, "children") for name in names]

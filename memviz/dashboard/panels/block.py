@@ -1,0 +1,125 @@
+"""The chosen block: its size, lifetime, stack and source line. Also the chosen site."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import PureWindowsPath
+
+from dash import html
+
+from memviz.analysis.sites import NO_STACK, is_users, place, site_frame
+from memviz.dashboard.page import Page
+from memviz.dashboard.panel import MAIN_TABS, SHOWN, Panel, children
+from memviz.dashboard.panels.moment import when
+from memviz.dashboard.widgets import Node, box, facts, link, notice, source_line, span, text
+from memviz.events import Flag, Frame, Stack
+from memviz.plots.axis import has_time
+from memviz.plots.scene import Scene
+from memviz.text import counted, format_duration
+from memviz_collectors.sizes import format_size
+
+_MOST_FRAMES = 200
+_UNFOLDED_FRAMES = 2
+
+
+def lifetime(scene: Scene, block: int) -> str:
+    blocks, times = scene.analysis.blocks, scene.log.time_ns
+    born, died = int(blocks.born[block]), int(blocks.died[block])
+    if died == len(times):
+        return "never freed"
+    events = counted(died - born, "event")
+    if scene.log.flags[born] & int(Flag.INITIAL):
+        return "since before the trace began"
+    return (
+        f"{format_duration(int(times[died]) - int(times[born]))} · {events}"
+        if has_time(scene.analysis)
+        else events
+    )
+
+
+def _facts(scene: Scene, block: int) -> Iterator[tuple[Node, Node]]:
+    log, blocks = scene.log, scene.analysis.blocks
+    born, died, size = int(blocks.born[block]), int(blocks.died[block]), int(log.size[blocks.born[block]])
+    yield "size", f"{size:,} bytes"
+    if (requested := int(log.requested[born])) < size:
+        yield "requested", f"{requested:,} bytes"
+    yield "lifetime", lifetime(scene, block)
+    if not log.flags[born] & int(Flag.INITIAL):
+        yield "allocated", link(when(scene, born), "link", at=born)
+    if died < len(log):
+        by_gc = " by the garbage collector" if log.flags[died] & int(Flag.GC) else ""
+        yield f"freed{by_gc}", link(when(scene, died), "link", at=died)
+    if log.meta.addressed:
+        yield "address", f"{int(log.address[born]):#x}"
+    if len(log.pools) > 1:
+        yield "pool", text(log.pools[log.pool[born]].name, 60)
+    if len(log.streams) > 1:
+        yield "stream", f"{log.streams[log.stream[born]]:#x}"
+    if len(log.block_names or ()) == len(blocks):
+        yield "id", text((log.block_names or ())[block], 60)
+
+
+def _frame(frame: Frame, site: Frame | None) -> Node:
+    where = place(PureWindowsPath(frame.file).name or frame.file, frame.line)
+    head = box(
+        "where",
+        span("place", text(where, 120), text(frame.file)),
+        span("function", text(frame.function, 120)),
+    )
+    code = html.Code(text(frame.text.strip(), 200)) if frame.text.strip() else None
+    return box("frame" + " site" * (frame is site) + " own" * is_users(frame), head, code)
+
+
+def _stack(stack: Stack) -> Iterator[Node]:
+    """Innermost first. Long runs of library frames are folded away."""
+    site = site_frame(stack)
+    for own, run in groupby(stack[:_MOST_FRAMES], lambda frame: frame is site or is_users(frame)):
+        frames = [_frame(frame, site) for frame in run]
+        if own or len(frames) <= _UNFOLDED_FRAMES:
+            yield from frames
+        else:
+            yield html.Details([html.Summary(counted(len(frames), "library frame")), *frames])
+    if len(stack) > _MOST_FRAMES:
+        yield notice(f"{counted(len(stack) - _MOST_FRAMES, 'outer frame')} not shown.")
+    if not stack:
+        yield notice(NO_STACK)
+
+
+def _block(page: Page, block: int) -> Node:
+    scene = page.scene
+    born = int(scene.analysis.blocks.born[block])
+    title = html.H2(f"Block of {format_size(int(scene.log.size[born]))}")
+    site = int(scene.analysis.site_of(born))
+    siblings = link("Highlight all blocks from this line", "link", site=site, finding=None)
+    return box(
+        "card detail chosen",
+        html.Header([title, link("×", "icon", "Close", block=None)]),
+        facts(_facts(scene, block)),
+        html.H3("Stack, innermost first"),
+        box("stack", *_stack(scene.log.stacks[scene.log.stack[born]])),
+        siblings if site and site != page.site else None,
+        id="block",
+    )
+
+
+def _site(page: Page, site: int) -> Node:
+    sites, ids = page.study.analysis.sites, page.highlighted()
+    frame = sites.frames[site]
+    return box(
+        "card detail chosen",
+        html.Header(
+            [html.H2(f"{counted(len(ids), 'block')} highlighted"), link("×", "icon", "Close", site=None)]
+        ),
+        source_line(sites.short_names[site], frame.text if frame else None, sites.names[site]),
+        link("Show the largest one's stack", "link", block=int(ids[0])) if len(ids) else None,
+        id="site",
+    )
+
+
+def _draw(page: Page) -> list[Node]:
+    block = None if page.block is None else _block(page, page.block)
+    return [
+        [card for card in (block, None if page.site is None else _site(page, page.site)) if card is not None]
+    ]
+
+
+PANELS = (Panel("chosen", MAIN_TABS, (*SHOWN, "block", "site"), children("chosen"), _draw),)

@@ -1,0 +1,91 @@
+"""The findings. Choosing one moves every view to its moment and highlights its blocks."""
+
+from collections.abc import Iterator
+
+from dash import html
+
+from memviz.dashboard.page import Page
+from memviz.dashboard.panel import MAIN_TABS, SHOWN, Panel, children
+from memviz.dashboard.widgets import Node, box, facts, link, notes, notice, source_line, span, text
+from memviz.findings.finding import Finding, Row
+from memviz.text import counted
+from memviz_collectors.sizes import format_size
+
+_MOST_FINDINGS = 30
+_BLOCKS_LISTED = 3
+_WHOLE_RUN = dict.fromkeys(("from", "to", "low", "high", "block", "site"))
+
+
+def finding_head(finding: Finding, aside: str | None = None) -> list[Node]:
+    kind = "out of memory" if finding.kind == "oom" else finding.kind.replace("_", " ")
+    line = source_line(finding.place or finding.site, finding.source, finding.site) if finding.site else None
+    return [
+        box(
+            "kind",
+            span(f"severity {finding.severity}", finding.severity),
+            kind,
+            aside and span("aside", text(aside)),
+        ),
+        box("title", text(finding.title)),
+        line,
+    ]
+
+
+def _value(row: Row) -> str:
+    if row.bytes is None:
+        return text(row.remark or "unknown")
+    return format_size(row.bytes) + (f" · {text(row.remark, 80)}" if row.remark else "")
+
+
+def _blocks(page: Page, finding: Finding) -> Iterator[Node]:
+    analysis, ids = page.study.analysis, page.blocks_of(finding)
+    if len(ids):
+        yield html.H3(counted(len(ids), "block") + (", the largest" if len(ids) > _BLOCKS_LISTED else ""))
+        yield box(
+            "chips",
+            *(
+                link(
+                    format_size(int(analysis.blocks.size[block])), "chip block", "Show its stack", block=block
+                )
+                for block in ids[:_BLOCKS_LISTED].tolist()
+            ),
+        )
+
+
+def _body(page: Page, key: str, finding: Finding) -> Iterator[Node]:
+    yield html.P(text(finding.detail))
+    yield html.P([html.B("Fix. "), text(finding.fix)])
+    if finding.saving:
+        replay = link("See the replay →", "link", view="whatif", finding=key, predicted=None, replay=None)
+        yield box("saving", html.P(text(finding.saving)), replay)
+    yield from _blocks(page, finding)
+    for heading, rows in finding.evidence.items():
+        if rows:
+            yield html.H3(text(heading))
+            yield facts((text(row.label, 80), _value(row)) for row in rows[:12])
+
+
+def _card(page: Page, key: str, finding: Finding, *, unfolded: bool) -> Node:
+    chosen = key == page.view.finding
+    change = {"finding": None} if chosen else {"finding": key, "at": finding.event, **_WHOLE_RUN}
+    body = box("body", *_body(page, key, finding)) if unfolded else None
+    return box("card finding" + " chosen" * chosen, link(finding_head(finding), "head", None, **change), body)
+
+
+def _draw(page: Page) -> list[Node]:
+    findings, analysis = page.findings, page.study.analysis
+    unfolded = (
+        page.view.finding if page.finding else page.view.tab == "overview" and next(iter(findings), None)
+    )
+    cards = [
+        _card(page, key, found, unfolded=key == unfolded)
+        for key, found in list(findings.items())[:_MOST_FINDINGS]
+    ]
+    if len(findings) > _MOST_FINDINGS:
+        cards.append(notice(f"{counted(len(findings) - _MOST_FINDINGS, 'smaller finding')} not shown."))
+    if not findings:
+        cards.append(box("card", notice("No findings: nothing here wastes a notable amount of memory.")))
+    return [[*cards, notes(analysis.notes)]]
+
+
+PANELS = (Panel("findings", MAIN_TABS, (*SHOWN, "finding", "view"), children("findings"), _draw),)

@@ -1,0 +1,76 @@
+"""The chosen moment: what happened, and the figures just after."""
+
+from dash import html
+
+from memviz.analysis.figures import Figures
+from memviz.dashboard.page import Page
+from memviz.dashboard.panel import SHOWN, Panel, children
+from memviz.dashboard.widgets import Node, box, data, facts, link, parts_of, span, split_bar, term, text
+from memviz.events import Action
+from memviz.findings.verdict import format_share
+from memviz.plots.axis import has_time
+from memviz.plots.scene import Scene
+from memviz.text import format_duration
+from memviz_collectors.sizes import format_size
+
+_OOMS_LISTED = 3
+
+
+def when(scene: Scene, event: int) -> str:
+    times, start = scene.log.time_ns, scene.analysis.start
+    elapsed = int(times[max(event, start)]) - int(times[start])
+    return f"event {event:,}" + (f" · {format_duration(elapsed)}" if has_time(scene.analysis) else "")
+
+
+def figure_rows(figures: Figures) -> list[tuple[Node, Node]]:
+    return [
+        *parts_of(figures),
+        (term("reserved"), format_size(figures.reserved)),
+        (term("largest hole"), format_size(figures.largest_free)),
+        (term("fragmentation"), format_share(figures.fragmentation)),
+    ]
+
+
+def _happening(scene: Scene, event: int) -> Node:
+    log, analysis = scene.log, scene.analysis
+    if landmark := next(scene.landmarks.between(event, event), None):
+        return text(landmark)
+    action, partner = Action(log.action[event]), int(analysis.partner[event])
+    if action == Action.MARK:
+        return f"Phase {text(log.marks[event].label, 80)} {log.marks[event].kind}s"
+    if (device := int(log.device_of(event))) != scene.device.number:
+        return f"{action.name.capitalize()} on device {device}"
+    if action not in (Action.ALLOC, Action.FREE) or partner < 0:
+        return f"{action.name.capitalize()} of {format_size(int(log.size[event]))}"
+    born = min(event, partner)
+    site = text(analysis.sites.short_names[int(analysis.site_of(born))], 80)
+    block = link(format_size(int(log.size[born])), "link", block=analysis.blocks.born_by(born) - 1)
+    return (
+        ["Allocated ", block, f" at {site}"] if action == Action.ALLOC else ["Freed ", block, f" from {site}"]
+    )
+
+
+def _draw(page: Page) -> list[Node]:
+    scene, event = page.scene, page.moment
+    device, figures = scene.device, scene.series.at(event)
+    steps = [
+        html.Button(arrow, className="icon", title=title, **data(step=step))
+        for arrow, title, step in (("‹", "Previous event (←)", -1), ("›", "Next event (→)", 1))
+    ]
+    named = [("oom", oom.event) for oom in device.ooms[:_OOMS_LISTED]]
+    named += [(name, at.event) for name, at in device.moments.items()]
+    jumps = [link(name, "chip" + " on" * (at == event), at=at) for name, at in named]
+    phases = scene.landmarks.phases_at(event)
+    return [
+        [
+            html.Header([html.H2(f"After {when(scene, event)}"), *steps]),
+            html.P(_happening(scene, event), className="happening"),
+            span("faint", text("in " + " › ".join(phases), 120)) if phases else None,
+            split_bar(figures, device.held),
+            facts(figure_rows(figures)),
+            box("chips", *jumps),
+        ]
+    ]
+
+
+PANELS = (Panel("moment", ("timeline", "map", "pool"), (*SHOWN, "at"), children("moment"), _draw),)

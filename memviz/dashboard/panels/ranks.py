@@ -1,0 +1,89 @@
+"""Many traces side by side. They are surveyed by workers; only the one that is picked is loaded here."""
+
+import json
+from typing import Any
+
+from dash import Output, html
+
+from memviz.dashboard.charts import chart_outputs, chart_values
+from memviz.dashboard.grids import figure, words
+from memviz.dashboard.page import Page
+from memviz.dashboard.panel import Panel, children
+from memviz.dashboard.panels.findings import finding_head
+from memviz.dashboard.widgets import Node, box, link, notes, span, text
+from memviz.plots.ranks import RankBar, draw_ranks
+from memviz.ranks import Rank, SharedFinding, Survey
+from memviz.terms import MEANINGS
+from memviz.text import counted
+
+COLUMNS = (
+    words("name", "Trace", flex=1.1, code=True),
+    words("status", "Status", flex=0.8) | {"cellClassRules": {"bad": "params.data.bad"}},
+    figure("needed", "Needed", "size", MEANINGS["needed"], 100),
+    figure("held", "Held", "size", MEANINGS["held"], 100),
+    figure("efficiency", "Efficiency", "share", MEANINGS["efficiency"], 106),
+    words("reason", "Verdict", flex=2) | {"tooltipField": "reason"},
+)
+
+_MOST_FINDINGS = 20
+_MOST_ROWS = 2000
+
+
+def _statuses(survey: Survey) -> dict[str, str]:
+    """By path, for the ranks that stand out, the most notable first."""
+    statuses = {rank.path: "ran out" if at else "ran out first" for at, rank in enumerate(survey.failed)}
+    for outlier in survey.outliers:
+        statuses.setdefault(outlier.rank.path, "outlier")
+    return statuses
+
+
+def _finding(page: Page, survey: Survey, shared: SharedFinding) -> Node:
+    finding, worst = shared.finding, shared.ranks[0]
+    alike = [each for each in worst.findings if (each.kind, each.device) == (finding.kind, finding.device)]
+    change = {"trace": page.library.keys[worst.path], "device": finding.device, "at": finding.event}
+    key = f"{finding.kind}-{alike.index(finding) + 1}"
+    head = finding_head(finding, survey.where(shared))
+    return box("card finding", link(head, "head", None, view="overview", finding=key, **change))
+
+
+def _draw(page: Page) -> list[Any]:
+    survey = page.library.survey()
+    statuses = _statuses(survey)
+
+    def go(rank: Rank) -> str:
+        return json.dumps({"trace": page.library.keys[rank.path], "view": "overview"})
+
+    notable = {path: at for at, path in enumerate(statuses)}
+    ranks = sorted(survey.ranks, key=lambda rank: notable.get(rank.path, len(notable)))[:_MOST_ROWS]
+    rows = [
+        {
+            "name": text(survey.name(rank), 120),
+            "status": statuses.get(rank.path) or (rank.verdict.status if rank.verdict else "empty"),
+            "bad": rank.path in statuses,
+            "needed": rank.needed,
+            "held": rank.held,
+            "efficiency": rank.efficiency,
+            "reason": text(rank.verdict.reason, 140) if rank.verdict else "Nothing was recorded.",
+            "go": go(rank),
+        }
+        for rank in ranks
+    ]
+    listed = {rank.path for rank in ranks}
+    bars = [
+        RankBar(survey.name(rank), rank.needed, rank.held, statuses.get(rank.path), go(rank))
+        for rank in survey.ranks
+        if rank.path in listed
+    ]
+    first, *rest = survey.headlines()
+    if len(ranks) < len(survey.ranks):
+        rest.append(f"Only {len(ranks):,} are listed, those that stand out first.")
+    rest += [f"{counted(len(survey.unreadable), 'file')} could not be read."] * bool(survey.unreadable)
+    pill = span(f"pill {'error' if survey.failed else 'plain'}", counted(len(survey.ranks), "trace"))
+    headlines = [html.H1([pill, text(first)]), *(html.P(text(line)) for line in rest)]
+    findings = [_finding(page, survey, shared) for shared in survey.findings[:_MOST_FINDINGS]]
+    return [headlines, [*findings, notes(survey.notes)], rows, *chart_values(draw_ranks(bars))]
+
+
+_OUTPUTS = [*children("headlines", "shared"), Output("ranks-grid", "rowData"), *chart_outputs("ranks")]
+
+PANELS = (Panel("ranks", ("ranks",), (), _OUTPUTS, _draw),)

@@ -1,0 +1,41 @@
+"""What was needed, what was held, and where the difference went."""
+
+from dash import html
+
+from memviz.analysis.devices import Device
+from memviz.analysis.figures import PARTS, Figures
+from memviz.dashboard.page import Page
+from memviz.dashboard.panel import SHOWN, Panel, children
+from memviz.dashboard.widgets import Node, box, link, part_name, span, split_bar, stat, table, term, text
+from memviz.findings.verdict import format_share, verdict
+from memviz_collectors.sizes import format_size
+
+_STATUS = {"error": "Out of memory", "warning": "Warning", "healthy": "Healthy"}
+
+
+def _row(device: Device, name: str, figures: Figures) -> list[Node]:
+    sizes = [getattr(figures, part) for part in PARTS]
+    return [
+        link(name, "link plain", "Go to this moment", at=figures.event),
+        split_bar(figures, device.held),
+        *(format_size(size) if size else span("faint", format_size(size)) for size in sizes),
+    ]
+
+
+def _draw(page: Page) -> list[Node]:
+    device = page.scene.device
+    status, _, reason = verdict(device, list(page.findings.values()))
+    reason = reason.removeprefix("Healthy: ")
+    headline = html.H1([span(f"pill {status}", _STATUS[status]), text(reason[:1].upper() + reason[1:], 260)])
+    stats = box(
+        "stats",
+        stat(term("needed", "Needed"), format_size(device.pressure)),
+        stat(term("held", "Held"), format_size(device.peak_reserved)),
+        stat(term("efficiency", "Efficiency"), format_share(device.efficiency)),
+    )
+    rows = [_row(device, *moment) for moment in device.moments.items()]
+    split = table(["at the", "", *map(part_name, PARTS)], rows, left=2)
+    return [[headline, box("figures", stats, box("moments", split))]]
+
+
+PANELS = (Panel("verdict", ("overview",), SHOWN, children("verdict"), _draw),)

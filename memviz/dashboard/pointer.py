@@ -1,0 +1,99 @@
+"""What lies under the pointer on the timeline or the address map: for a tooltip, and for a click."""
+
+from typing import Any
+
+import numpy as np
+from dash import html
+
+from memviz.dashboard.page import Page
+from memviz.dashboard.panels.block import lifetime
+from memviz.dashboard.panels.moment import figure_rows, when
+from memviz.dashboard.widgets import Node, box, facts, part_name, source_line, text
+from memviz.plots.raster import address_range
+from memviz.terms import MEANINGS
+from memviz_collectors.errors import MemvizError
+from memviz_collectors.sizes import format_size
+
+_REACH_PIXELS = 3
+
+
+class Pointer:
+    """The view's `across` and `down` place it in the plot, from 0 to 1. It has a `down` only on the map."""
+
+    def __init__(self, page: Page) -> None:
+        self.scene, self._down = page.scene, page.view.number("down")
+        self.window = window = page.window("timeline" if self._down is None else "map")
+        column = min(max(int((page.view.number("across") or 0) * window.width), 0), window.width - 1)
+        columns = column + np.array([-_REACH_PIXELS, 0, 1, _REACH_PIXELS + 1])
+        edges = window.axis.event_at(
+            np.linspace(*window.ends, window.width + 1)[columns.clip(0, window.width)]
+        )
+        self.event = int(self.scene.series.busiest(edges[1:3])[0])  # the one that the map shows here
+        self.near = int(edges[0]), int(edges[-1])
+
+    def _find(self, layer: str, reach: float = 0) -> int | None:
+        space = self.scene.space
+        low, high = (address / space.unit for address in address_range(self.scene, self.window))
+        address = high - min(max(self._down or 0, 0), 1) * (high - low)
+        found: int | None = getattr(space, layer).find(
+            self.event, address, reach * (high - low) / self.window.height
+        )
+        return found
+
+    def block(self) -> int | None:
+        return None if self._down is None else self._find("filed_blocks", _REACH_PIXELS)
+
+    def chosen(self) -> dict[str, Any]:
+        """How a click here changes the view. On the timeline, an oom draws the click to itself."""
+        if self._down is not None:
+            return {"at": self.event, "block": self.block()}
+        ooms = self.scene.landmarks.ooms
+        near = ooms[slice(*ooms.searchsorted([self.near[0], self.near[1] + 1]))]
+        return {"at": int(near[0]) if len(near) else self.event}
+
+    def described(self) -> list[Node]:
+        if self._down is None:
+            return self._moment()
+        block = self.block()
+        return self._free_space() if block is None else self._block(block)
+
+    def _moment(self) -> list[Node]:
+        scene = self.scene
+        phases = scene.landmarks.phases_at(self.event)
+        lines = [*(["In " + " › ".join(phases)] if phases else []), *scene.landmarks.between(*self.near)]
+        rows = [row for row in figure_rows(scene.series.at(self.event)) if row[1] != "unknown"]
+        return [
+            html.B(when(scene, self.event).capitalize()),
+            facts(rows),
+            *(html.P(text(line, 200)) for line in lines),
+        ]
+
+    def _block(self, block: int) -> list[Node]:
+        analysis = self.scene.analysis
+        born = int(analysis.blocks.born[block])
+        site = int(analysis.site_of(born))
+        frame = analysis.sites.frames[site]
+        return [
+            box("", html.B(format_size(int(analysis.log.size[born]))), f" · {lifetime(self.scene, block)}"),
+            source_line(analysis.sites.short_names[site], frame.text if frame else None),
+        ]
+
+    def _free_space(self) -> list[Node]:
+        if self._find("filed_segments") is None:
+            return []
+        part = "cached" if self._find("filed_pinned") is None else "stranded"
+        return [html.B(part_name(part)), html.P(MEANINGS[part])]
+
+
+def describe(page: Page) -> list[Node]:
+    try:
+        return Pointer(page).described()
+    except MemvizError:
+        return []
+
+
+def choose(page: Page) -> dict[str, Any]:
+    try:
+        return Pointer(page).chosen()
+    except MemvizError:
+        return {}

@@ -1,0 +1,126 @@
+"""Small pieces of the page. Text only ever goes in as children or attributes, so it stays text."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from dash import html
+
+from memviz.analysis.figures import PARTS, Figures
+from memviz.plots.drawing import FILLS
+from memviz.terms import MEANINGS
+from memviz.text import printable
+from memviz_collectors.sizes import format_size
+
+Node = Any  # a Dash component, a text, None, or a list of these
+
+_LONGEST = 600
+
+
+def text(value: object, longest: int = _LONGEST) -> str:
+    """Text from a trace, on one line and of a sane length."""
+    shown = printable(value)
+    return shown if len(shown) <= longest else f"{shown[: longest - 1]}…"
+
+
+def data(**attributes: object) -> dict[str, Any]:
+    """`data-` attributes, which the scripts in assets/ act on."""
+    return {f"data-{name}": value for name, value in attributes.items() if value is not None}
+
+
+def box(kind: str, *children: Node, **options: Any) -> Node:
+    return html.Div([child for child in children if child is not None], className=kind, **options)
+
+
+def span(kind: str, children: Node, tip: str | None = None) -> Node:
+    return html.Span(children, className=kind, **data(tip=tip))
+
+
+def term(name: str, label: str | None = None) -> Node:
+    return span("term", label or name, MEANINGS[name]) if name in MEANINGS else label or name
+
+
+def link(children: Node, kind: str = "button", tip: str | None = None, **change: object) -> Node:
+    """A button that changes these parameters of the view. None removes one."""
+    return html.Button(children, className=kind, type="button", **data(go=json.dumps(change), tip=tip))
+
+
+def choices(key: str, labels: Mapping[str, str], chosen: str | None = None) -> Node:
+    """A row of buttons of which one is on. Unless `chosen` is given, the browser knows which."""
+    buttons = [
+        html.Button(
+            label,
+            type="button",
+            className="on" if value == chosen else None,
+            **data(go=json.dumps({key: value}), choice=None if chosen else key),
+        )
+        for value, label in labels.items()
+    ]
+    return box("choices", *buttons, role="group")
+
+
+def select(labels: Mapping[str, str], chosen: str | None, title: str, **options: Any) -> Node:
+    entries = [
+        html.Option(text(label, 80), value=key, selected=key == chosen) for key, label in labels.items()
+    ]
+    return html.Select(entries, key=f"{chosen} of {len(labels)}", title=title, **options)
+
+
+def notice(message: object, kind: str = "quiet") -> Node:
+    return box(f"notice {kind}", text(message), role="alert" if kind == "error" else None)
+
+
+def notes(sentences: Iterable[str]) -> Node:
+    items = [html.Li(text(sentence)) for sentence in list(sentences)[:40]]
+    return html.Ul(items, className="notes") if items else None
+
+
+def stat(label: Node, value: Node, remark: Node = None) -> Node:
+    return box("stat", box("label", label), box("value", value), remark and box("remark", remark))
+
+
+def facts(rows: Iterable[tuple[Node, Node]]) -> Node:
+    cells = [cell for name, value in rows for cell in (html.Dt(name), html.Dd(value))]
+    return html.Dl(cells, className="facts")
+
+
+def table(heads: Sequence[Node], rows: Iterable[Sequence[Node]], left: int = 1) -> Node:
+    """The first `left` columns hold words, and the others figures."""
+
+    def row(cell: Any, values: Sequence[Node]) -> Node:
+        return html.Tr(
+            [cell(value, className="left" if at < left else None) for at, value in enumerate(values)]
+        )
+
+    return html.Table(
+        [html.Thead(row(html.Th, heads)), html.Tbody([row(html.Td, values) for values in rows])]
+    )
+
+
+def swatch(colour: str, shape: str = "square") -> Node:
+    return html.I(className=f"swatch {shape}", style={"--colour": colour})
+
+
+def part_name(part: str) -> Node:
+    return span("key", [swatch(FILLS[part]), part], MEANINGS[part])
+
+
+def split_bar(figures: Figures, most: int) -> Node:
+    pieces = [
+        html.I(
+            style={"width": f"{size / max(most, 1):.3%}", "background": FILLS[part]},
+            **data(tip=f"{format_size(size)} {part}. {MEANINGS[part]}"),
+        )
+        for part in PARTS
+        if (size := getattr(figures, part))
+    ]
+    return box("split", *pieces)
+
+
+def parts_of(figures: Figures) -> list[tuple[Node, Node]]:
+    return [(part_name(part), format_size(getattr(figures, part))) for part in PARTS]
+
+
+def source_line(place: str, source: str | None, tip: str | None = None) -> Node:
+    code = html.Code(text(source.strip(), 200)) if source and source.strip() else None
+    return box("source", span("place", text(place, 200), tip and text(tip)), code)
