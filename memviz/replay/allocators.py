@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib import metadata
 from typing import Any, TypeVar
 
 from memviz.replay.interventions import INTERVENTIONS
@@ -19,7 +18,7 @@ from memviz_collectors.errors import MemvizError
 ENTRY_POINTS = "memviz.allocators"
 
 _Class = TypeVar("_Class", bound=type)
-_TYPES: dict[type, Any] = {bool: "bool", int: "size", float: "float"}
+_TYPES: dict[type, Any] = {bool: "bool", int: "size", float: "float", str: "text"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,9 @@ def register_allocator(name: str, allocator: _Class) -> _Class:
 
 
 @cache
-def _entry_points() -> dict[str, metadata.EntryPoint]:
+def _entry_points() -> dict[str, Any]:
+    from importlib import metadata  # slow to import, and a summary's advice never needs it
+
     return {point.name: point for point in metadata.entry_points(group=ENTRY_POINTS)}
 
 

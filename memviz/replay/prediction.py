@@ -106,7 +106,7 @@ def _metadata(analysis: Analysis, asked: WhatIf, outcomes: list[Outcome]) -> Met
         "label": asked.label,
         "allocator": scenario.allocator_names,
         "capacity": asked.capacity,
-        "options": {setting.name: _plain(value) for setting, value in asked.options.items()},
+        "options": {name: _plain(value) for name, (_, value) in asked.options.items()},
         "fidelity": {"exact": known.exact, "same_addresses": known.same_addresses, "text": known.fidelity()},
         "devices": devices,
     }

@@ -30,7 +30,7 @@ class Setting(NamedTuple):
             raise MemvizError(f"{self.name} can't be {value!r}. Give {wanted}.") from None
 
     def show(self, value: Any) -> str:
-        if self.type == "size" and value is not None:
+        if self.type == "size" and (value or 0) >= 1024:
             return f"{self.name}={format_size(value).replace(' ', '')}"
         return f"{self.name}={'; '.join(value) if self.type == 'list' else value}"
 

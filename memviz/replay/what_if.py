@@ -17,12 +17,12 @@ from memviz_collectors.sizes import format_size, parse_size
 @dataclass(frozen=True)
 class WhatIf:
     scenario: Scenario
-    options: Mapping[Setting, Any]  # those that differ from the recorded run
+    options: Mapping[str, tuple[Setting, Any]]  # those that differ from the recorded run
     capacity: int | None
 
     @property
     def label(self) -> str:
-        changes = ", ".join(setting.show(value) for setting, value in self.options.items())
+        changes = ", ".join(setting.show(value) for setting, value in self.options.values())
         words = [self.scenario.allocator_names, changes and f"with {changes}"]
         if self.capacity:
             words.append(f"on {format_size(self.capacity)}")
@@ -44,17 +44,17 @@ def what_if(
     _check_names(base, options)
     choices = tuple(_configured(choice, options) for choice in base)
     changed = {
-        setting: after.settings[setting.name]
+        setting.name: (setting, after.settings[setting.name])
         for before, after in zip(base, choices, strict=True)
         for setting in after.allocator.settings
         if after.settings[setting.name] != before.settings[setting.name]
     }
-    parsed = {setting: setting.parse(options.get(setting.name)) for setting in INTERVENTIONS}
-    chosen = {setting: value for setting, value in parsed.items() if value != setting.default}
+    parsed = ((setting, setting.parse(options.get(setting.name))) for setting in INTERVENTIONS)
+    chosen = {setting.name: (setting, value) for setting, value in parsed if value != setting.default}
     _check_profiling_phase(analysis, choices)
     unchanged = choices == own.choices and not chosen
     script = replace(
-        write_script(analysis, {setting.name: value for setting, value in chosen.items()}),
+        write_script(analysis, {name: value for name, (_, value) in chosen.items()}),
         follows_addresses=unchanged and (capacity is None or holds_warm_pool(analysis, capacity)),
         follows_pressure=unchanged and capacity is None,
         address_shift=own.script.address_shift,

@@ -53,7 +53,7 @@ def record(folder, case, *flags, advice=None):
     script.write_text(
         f"{advice.code if advice else ''}\nimport runpy\nrunpy.run_path({str(case)!r}, None, '__main__')\n"
     )
-    env = {**os.environ, **(advice.env if advice else {})}
+    env = {**os.environ, "TVM_NUM_THREADS": "1", **(advice.env if advice else {})}
     result = cli("run", "--force", "-o", output, *flags, script if advice else case, env=env)
     assert result.returncode == 0, result.stderr
     return memviz.load(output)

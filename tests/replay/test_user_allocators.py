@@ -77,7 +77,7 @@ def test_an_allocator_gets_its_settings_and_the_marks():
     seen = []
 
     class Exact:
-        def __init__(self, device, slack=0, share=0.5, eager=False, mode=None):
+        def __init__(self, device, slack=0, share=0.5, eager=False, mode=[]):  # noqa: B006
             self.device = device
             seen.append((slack, share, eager, mode, device.capacity))
 

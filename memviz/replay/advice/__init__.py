@@ -52,7 +52,7 @@ def _advise(analysis: Analysis, device: Device, *, quick: bool) -> Advice:
     with Task("Trying changes") as task:
         try:
             propose = _CANDIDATES.get(search.choice.allocator.library or "")
-            for candidate in propose(search) if propose else ():
+            for candidate in propose(search) if propose and search.has_slack else ():
                 task.update(0)
                 changes += filter(None, [search.trial(candidate)])
             changes = shortlist(changes)

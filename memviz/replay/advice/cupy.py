@@ -69,8 +69,8 @@ def _limits(search: Search) -> Iterator[Candidate]:
             addresses=CACHE_KINDS,
         )
         if search.choice.settings["limit"]:
-            edit = f"The pool has a limit already: if the program calls set_limit, pass size={limit} there."
-            candidate = replace(candidate, edit=edit)
+            edit = f"Change the limit to {limit} where it is set now: in set_limit, or CUPY_GPU_MEMORY_LIMIT."
+            candidate = replace(candidate, env={}, edit=edit)
         yield candidate
 
 

@@ -63,6 +63,11 @@ class Search:
         peak = unchanged.peak(self.device.number)
         return peak if self.ends_in_oom else min(peak, self.device.held)
 
+    @property
+    def has_slack(self) -> bool:
+        """False where even a peak at the pressure wouldn't be worth a change."""
+        return self.peak_to_beat is None or self.device.pressure <= self.peak_to_beat * (1 - WORTHWHILE)
+
     def trial(self, candidate: Candidate) -> Change | None:
         """The candidate with its figures, if it helps and runs to the end however ties are broken."""
         scenario, number, to_beat = self._scenario(candidate.options), self.device.number, self.peak_to_beat
@@ -100,7 +105,7 @@ class Search:
     def limits(self, option: str) -> list[int]:
         """Values for a limiting option, each with headroom over the least that a scan found safe."""
         top = self.peak_to_beat or self._rooms.get(self.device.number, self.device.held)
-        if top * (1 - WORTHWHILE) < self.device.pressure or self._sizes_a_scan * self.cost > self.budget / 2:
+        if self._sizes_a_scan * self.cost > self.budget / 2:
             return []
         safe = self._scan(lambda size: self._scenario({option: size}), top)
         unit = 2**20 if (safe or 0) >= 2**24 else 512
