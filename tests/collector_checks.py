@@ -177,6 +177,25 @@ def a_clear_of_one_stream_says_so():
 
 
 @check
+def a_clear_of_a_pool_that_was_never_used_is_logged():
+    with recorded() as run:
+        pool.free_all_blocks()
+    assert run.actions == "clear"
+
+
+@check
+def asking_for_usage_frees_no_garbage():
+    with recorded():
+        held = [array(KIB) for _ in range(3000)]
+        gc.collect()
+        cycle = [array(MIB)]
+        cycle.append(cycle)
+        del cycle
+        memviz.usage()
+        assert pool.used_bytes() == len(held) * KIB + MIB
+
+
+@check
 def references_taken_before_the_start_are_seen_through():
     malloc, clear, set_allocator = pool.malloc, pool.free_all_blocks, cp.cuda.set_allocator
     with recorded() as run:

@@ -51,7 +51,7 @@ def _closing_line(session: Session, template: str, others: int) -> str:
         return f"recorded {events} in {path}. Next: memviz summary {shlex.quote(path)}"
     if "cupy" in session.names and virtual_gpu.current() is None and _found_no_gpu():
         return f"{path} is empty: CuPy found no GPU. Add --virtual-gpu 16GiB to run without one."
-    return f"{path} is empty: this process allocated nothing through {' or '.join(session.names)}."
+    return f"{path} shows no GPU memory: this process allocated nothing through {' or '.join(session.names)}."
 
 
 def _found_no_gpu() -> bool:

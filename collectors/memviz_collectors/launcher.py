@@ -21,7 +21,9 @@ from memviz_collectors.errors import MemvizError
 def prepare(target: str, args: Sequence[str], *, is_module: bool) -> Callable[[], None]:
     """Sets `sys.argv`, `sys.path` and `__main__`, and returns what runs the program."""
     main = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` itself calls
     if is_module:
         _set_first_path(os.getcwd())
@@ -52,6 +54,8 @@ def run(program: Callable[[], None], finish: Callable[[], None]) -> NoReturn:
         sys.exit(0)
     traceback = _without_launcher(failure.__traceback__)
     sys.last_type, sys.last_value, sys.last_traceback = type(failure), failure, traceback
+    if sys.version_info >= (3, 12):
+        sys.last_exc = failure
     try:
         sys.excepthook(type(failure), failure.with_traceback(traceback), traceback)
     finally:

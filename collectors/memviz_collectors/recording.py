@@ -1,6 +1,7 @@
 """Starts and stops the one recording of this process, and lets the program label it."""
 
 import atexit
+import gc
 import math
 import operator
 import os
@@ -89,9 +90,15 @@ def phase(label: str, /, **values: float) -> Iterator[None]:
 
 def usage() -> dict[str, Any]:
     """The figures so far, or those of the last recording: `{"devices": [...]}`, as in a summary."""
-    if _State.session is not None:
-        _State.session.flush()
-    return {"devices": figures.devices(_State.last.writer) if _State.last else []}
+    was_collecting = gc.isenabled()
+    gc.disable()  # a collection that this work set off would free the program's blocks early
+    try:
+        if _State.session is not None:
+            _State.session.flush()
+        return {"devices": figures.devices(_State.last.writer) if _State.last else []}
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def begin(
@@ -128,7 +135,9 @@ def _enter(session: Session, owner: Owner, template: str) -> None:
     _State.session = _State.last = session
     _State.owner, _State.template = owner, template
     gpu = virtual_gpu.current()
-    children.give(children.Orders(template, session.names, naming.rank(), gpu and (gpu.size, gpu.count)))
+    children.give(
+        children.Orders(template, session.names, naming.rank(), (gpu.size, gpu.count) if gpu else None)
+    )
     session.begin()
 
 

@@ -44,6 +44,7 @@ class Reader:
         self._columns: dict[str, NDArray[Any]] = {key: np.empty(0, dtype) for key, dtype in COLUMNS.items()}
         self._opening = b""  # the first bytes, which hold the start time and so tell one run from the next
         self._offset = 0
+        self._last_growth = 0, 0  # the count and the offset when the columns last grew
         self._checksum = 0
         self._damaged = False
         self._trouble: str | None = None
@@ -136,7 +137,7 @@ class Reader:
         events.pools, events.streams = len(tables.pools) or 1, len(tables.streams) or 1
         events.threads, events.stacks = len(tables.threads) or 1, len(tables.stacks) or 1
         events.marks = len(tables.marks)
-        return start + length
+        return start + int(length)
 
     def _make_room(self, offset: int, size: int) -> None:
         """Grows full columns to what the rest of the file seems to need. Unused rows cost no memory."""
@@ -145,7 +146,9 @@ class Reader:
             return
         if count >= MAX_EVENTS:
             raise MemvizError(f"{self._name}: has over {MAX_EVENTS:,} events. Record a shorter run.")
-        expected = count * size // offset * 5 // 4
+        earlier_count, earlier_offset = self._last_growth
+        self._last_growth = count, offset
+        expected = count + (size - offset) * (count - earlier_count) // (offset - earlier_offset) * 9 // 8
         rows = min(max(_FIRST_ROWS, min(expected, count * 256), count * 3 // 2), MAX_EVENTS)
         for key, dtype in COLUMNS.items():
             grown = np.empty(rows, dtype)

@@ -296,9 +296,10 @@ def test_a_record_caught_half_written_is_read_again():
             return super().read(size)[: end - 14] + bytes(102)
 
     reader, file = native.Reader("live"), Torn(data[:end] + bytes(100))
-    reader.update(file)
-    assert len(reader.log()) == len(small_log())
-    assert_prefix(reader.log(), small_log())
+    for count in (30, 31):
+        reader.update(file)
+        assert len(reader.log()) == count
+        assert_prefix(reader.log(), small_log())
 
 
 def test_a_reader_starts_over_when_another_run_replaces_the_file():

@@ -110,7 +110,8 @@ def test_children_with_ranks_of_their_own_take_the_templates_name(tmp_path):
     (tmp_path / "app.py").write_text("""
 import os, subprocess, sys
 for rank in "12":
-    subprocess.run([sys.executable, "-c", "import memviz; memviz.mark('hi')"], env={**os.environ, "RANK": rank})
+    os.environ["RANK"] = rank
+    subprocess.run([sys.executable, "-c", "import memviz; memviz.mark('hi')"])
 """)
     done = cli("run", "-o", "r{rank}.memviz", "app.py", cwd=tmp_path)
     assert [formats.read(tmp_path / f"r{rank}.memviz").meta.rank for rank in (1, 2)] == [1, 2]

@@ -119,7 +119,8 @@ with open("mine.txt", "w+") as mine:
 def test_a_log_that_is_replaced_while_it_is_written_does_not_harm_its_program(tmp_path):
     code = """
 writer, pool = begin("run.memviz")
-os.system(f"{sys.executable} -c 'import memviz; memviz.start(\\"run.memviz\\", overwrite=True); memviz.mark(1)'")
+other = 'import memviz; memviz.start("run.memviz", overwrite=True); memviz.mark(1)'
+os.spawnl(os.P_WAIT, sys.executable, sys.executable, "-c", other)
 for number in range(50_000):
     writer.event(Action.CLEAR, pool, number)
 """

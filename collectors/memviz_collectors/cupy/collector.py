@@ -99,7 +99,7 @@ class CupyCollector:
         self._pools.read(pool, self._writer.latest_event(pool.number), tracker.reserved(pool.number))
 
     def _unseen(self, pool: Pool) -> int:
-        source = pool.owner and pool.owner()
+        source = pool.source()
         return max(0, int(source.total_bytes()) - self._tracker.reserved(pool.number)) if source else 0
 
     def _measure_unseen(self, allocator: object, size: object) -> None:
@@ -112,13 +112,13 @@ class CupyCollector:
             return
         self._survey()
         try:
-            device = runtime.getDevice()
-        except runtime.CUDARuntimeError:  # likewise
+            memory.MemoryPool.total_bytes(source)  # makes the device's pool, as the clear is about to
+        except Exception:  # the clear will raise the same
             return
-        if (inner := internals.device_pools(source).get(device)) is not None:
-            number = self._pools.of_cupy(inner, device).number
-            flags = 0 if stream is None else Flag.ONE_STREAM
-            self._writer.event(Action.CLEAR, number, stream=_handle(stream), flags=flags)
+        device = runtime.getDevice()
+        pool = self._pools.of_cupy(internals.device_pools(source)[device], device)
+        flags = 0 if stream is None else Flag.ONE_STREAM
+        self._writer.event(Action.CLEAR, pool.number, stream=_handle(stream), flags=flags)
 
     def _on_unusual_outcome(self, allocator: Any, size: Any, outcome: Any) -> None:
         if _is_out_of_memory(outcome):

@@ -23,13 +23,17 @@ _READING_SECONDS = 1.0
 class Pool:
     number: int
     device: int
-    owner: weakref.ref[Any] | None  # CuPy's own pool, if it is one
+    owner: weakref.ref[Any] | None
     untracked: int = 0  # of what it held at the start, the bytes that the log doesn't show
     unseen: int = 0  # of those, what it still held just before the latest request
     limit: int | None = None
     read_size: int = -1  # -1 until a reading shows that the program uses the device
     read_time: float = 0.0
     oom_event: int = -1
+
+    def source(self) -> Any:
+        """CuPy's own pool, or None if it is gone or there never was one."""
+        return self.owner() if self.owner else None
 
 
 class Pools:
@@ -102,5 +106,5 @@ def is_unpooled(kind: type) -> bool:
 
 
 def _limit(pool: Pool) -> int | None:
-    source = pool.owner and pool.owner()
+    source = pool.source()
     return pool.limit if source is None else source.get_limit() or None

@@ -1,4 +1,4 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
 """Observes calls to compiled functions, and the deaths of compiled objects, from any thread.
 
 A tap swaps the C pointer inside the function or type, and leaves the Python object alone. So it also
@@ -156,13 +156,13 @@ cdef object observe(on_error, observer, PyObject** args, size_t count):
 
 
 cdef void on_entering(int number, PyObject* owner, PyObject* argument) noexcept:
-    cdef _Slot slot = slots[number]
+    cdef _Slot slot = <_Slot>slots[number]
     if slot.before is not None:
         observe(slot.on_error, slot.before, [owner, argument], 2)
 
 
 cdef PyObject* on_leaving(int number, PyObject* owner, PyObject* argument, PyObject* result) noexcept:
-    cdef _Slot slot = slots[number]
+    cdef _Slot slot = <_Slot>slots[number]
     cdef PyObject* raised[3]
     if slot.after is None:
         return result
@@ -181,7 +181,7 @@ cdef PyObject* on_leaving(int number, PyObject* owner, PyObject* argument, PyObj
 
 
 cdef void on_dying(int number, PyObject* victim) noexcept:
-    cdef _Slot slot = slots[number]
+    cdef _Slot slot = <_Slot>slots[number]
     cdef PyObject* raised[3]
     if slot.before is None:
         return

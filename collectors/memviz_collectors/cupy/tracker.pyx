@@ -65,8 +65,9 @@ cdef class Tracker:
         self.otherwise(allocator, size, outcome)
 
     def died(self, size_t identity):
-        if self.blocks.count(identity):
-            self.remove_block(identity)
+        entry = self.blocks.find(identity)
+        if entry != self.blocks.end():
+            self.remove_block(identity, dereference(entry).second)
         elif self.segment_keys.count(identity):
             self.remove_segment(identity)
 
@@ -121,8 +122,7 @@ cdef class Tracker:
             action, block.pool, block.address, block.size, block.requested, block.stream, flags
         )
 
-    cdef int remove_block(self, size_t identity) except -1:
-        cdef Block block = self.blocks[identity]
+    cdef int remove_block(self, size_t identity, Block block) except -1:
         self.log(FREE, &block, 0)
         if self.blocks.erase(identity) and block.segment != NULL:
             block.segment.blocks -= 1

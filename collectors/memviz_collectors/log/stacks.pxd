@@ -21,4 +21,5 @@ cdef class Stacks:
     cdef dict codes, frames, stacks
 
     cdef int64_t current(self) except -1
+    cdef int64_t walk(self) except -1
     cdef int64_t learn(self, uint64_t digest, size_t depth) except -1

@@ -39,11 +39,19 @@ cdef class Stacks:
         self.number(())
 
     cdef int64_t current(self) except -1:
+        # This makes objects. A collection that they set off would come early, and would run
+        # the program's finalizers while the allocator may hold its lock.
+        cdef bint collecting = PyGC_Disable()
+        try:
+            return self.walk()
+        finally:
+            if collecting:
+                PyGC_Enable()
+
+    cdef int64_t walk(self) except -1:
         cdef Place* place
         cdef size_t depth = 0
         cdef uint64_t digest = 0
-        # Walking makes frame objects. A collection that they set off would run finalizers in here.
-        cdef bint collecting = PyGC_Disable()
         cdef PyFrameObject* frame = PyEval_GetFrame()
         while frame != NULL:
             if depth == self.places.size():
@@ -57,8 +65,6 @@ cdef class Stacks:
             frame = PyFrame_GetBack(frame)
             Py_XDECREF(place.code)  # the running stack keeps both alive
             Py_XDECREF(<PyObject*>frame)
-        if collecting:
-            PyGC_Enable()
         if not depth:
             return 0
         entry = self.seen.find(digest)
