@@ -75,7 +75,7 @@ class Layout:
         lead = (page - (start - segments.address[segment]) % page) % page
         pages = np.where(page > 1, (size - np.minimum(lead, size)) // page * page, 0)
         cached = np.where((left < 0) & (right < 0), size, pages)
-        return Holes(*(column[size > 0] for column in (segment, start, size, cached, left, right)))
+        return Holes._make(column[size > 0] for column in (segment, start, size, cached, left, right))
 
     def per_segment(self, hole_bytes: NDArray[np.uint64]) -> NDArray[np.uint64]:
         return totals_by(self.holes.segment, hole_bytes, len(self.segments.size))

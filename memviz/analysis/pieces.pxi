@@ -127,7 +127,8 @@ cdef class Pieces:
         if lane.largest != self.holes_of_lane.top(index):
             lane.largest = self.holes_of_lane.top(index)
             self.lanes_of_pool.set(lane.pool, index, lane.largest)
-            self.pools_of_device.set(self.pools[lane.pool].device, lane.pool, self.lanes_of_pool.top(lane.pool))
+            largest = self.lanes_of_pool.top(lane.pool)
+            self.pools_of_device.set(self.pools[lane.pool].device, lane.pool, largest)
         return 0
 
     cdef inline int32_t split(self, int32_t pool, int32_t index, uint64_t size) except -1:

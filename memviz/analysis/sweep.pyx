@@ -16,9 +16,21 @@ import numpy as np
 
 cdef enum:
     NONE = -1
+    LOOK_AHEAD = 8  # events
+
+cdef extern from *:
+    """
+    #ifdef __GNUC__
+    #define prefetch __builtin_prefetch
+    #else
+    #define prefetch(address)
+    #endif
+    """
+    void prefetch(const void* address) noexcept
 
 include "containers.pxi"
 include "pieces.pxi"
+include "watch.pxi"
 
 cdef enum:  # in the order of GROWTH_CAUSES
     POLICY, OTHER_STREAM, STALE_CACHE, FRAGMENTATION, DEMAND
@@ -26,9 +38,6 @@ cdef enum:  # in the order of GROWTH_CAUSES
 cdef enum:  # in the order of PROBLEMS
     STRAY_FREE, OVERLAPPING_BLOCK, OVERLAPPING_SEGMENT, STRAY_RELEASE, OVERFLOW, OUTSIDE, OVERSTATED
     PROBLEM_COUNT
-
-cdef enum:  # the figures whose peaks are kept
-    REQUESTED, ALLOCATED, RESERVED, STRANDED, PEAK_COUNT
 
 cdef struct Segment:
     uint64_t address, size
@@ -45,17 +54,9 @@ cdef struct Unused:  # new memory that no block has used yet, and its pool as it
     uint64_t end, largest_on_stream, largest, cached, free
     size_t row
 
-cdef struct Peak:
-    uint64_t value
-    int64_t event
-    uint64_t figures[5]
-
-cdef struct DeviceState:
-    Peak peaks[<int>PEAK_COUNT]
-    uint64_t low_requested, high_requested, high_reserved
-    int64_t allocations, last_reserve
-
-SEGMENT = np.dtype([("address", "u8"), ("size", "u8"), ("born", "i4"), ("died", "i4"), ("reserve", "i4")], True)
+SEGMENT = np.dtype(
+    [("address", "u8"), ("size", "u8"), ("born", "i4"), ("died", "i4"), ("reserve", "i4")], align=True
+)
 GROWTH = np.dtype([("event", "i4"), ("user", "i4"), ("cause", "i4")])
 
 
@@ -82,15 +83,12 @@ cdef class Sweep:
     cdef const uint16_t[::1] pool
     cdef const uint32_t[::1] stream
     cdef const uint64_t[::1] address, size, requested
-    cdef const int64_t[::1] cuts
     cdef int32_t[::1] partners
-    cdef uint64_t[:, :, ::1] at_cuts
-    cdef uint64_t[:, ::1] at_events
     cdef readonly object partner, samples, timeline
-    cdef bint addressed, per_event
-    cdef Py_ssize_t done, cuts_done, count
+    cdef bint addressed
+    cdef Py_ssize_t done, count
     cdef Pieces pieces
-    cdef vector[DeviceState] devices
+    cdef Watch watch
     cdef map[Place, Extent] extents
     cdef map[Place, Unused] unused
     cdef map[Place, vector[int32_t]] empty_blocks
@@ -102,35 +100,60 @@ cdef class Sweep:
     def __init__(self, log, devices, cuts, per_event):
         self.action, self.flags, self.pool, self.stream = log.action, log.flags, log.pool, log.stream
         self.address, self.size, self.requested = log.address, log.size, log.requested
-        self.count, self.addressed, self.cuts, self.per_event = len(log), log.meta.addressed, cuts, per_event
+        self.count, self.addressed = len(log), log.meta.addressed
         self.partners = self.partner = np.zeros(self.count, np.int32)
-        self.at_cuts = self.samples = np.zeros((len(devices), len(cuts), 8), np.uint64)
-        self.at_events = self.timeline = np.zeros((5, self.count if per_event else 0), np.uint64)
+        self.samples = np.zeros((len(devices), len(cuts), 8), np.uint64)
+        self.timeline = np.zeros((5, self.count if per_event else 0), np.uint64)
         self.pieces = Pieces()
         self.pieces.devices.resize(len(devices))
-        self.devices.resize(len(devices))
-        positions = {device: position for position, device in enumerate(devices)}
+        position = {device: at for at, device in enumerate(devices)}
         for pool in log.pools:
-            self.pieces.pools.push_back(PoolState(positions[pool.device], pool.has_segments, pool.page_size, 0, 0))
+            self.pieces.pools.push_back(
+                PoolState(position[pool.device], pool.has_segments, pool.page_size, 0, 0)
+            )
+        self.watch = Watch(self.pieces, cuts, self.samples, self.timeline)
 
     def advance(self, Py_ssize_t events):
         cdef Py_ssize_t event, stop = min(self.done + events, self.count)
         cdef int32_t pool, device
         for event in range(self.done, stop):
+            if event + 2 * LOOK_AHEAD < self.count:
+                self.look_ahead(event)
             pool = self.pool[event]
             device = self.pieces.pools[pool].device
             if self.action[event] == ALLOC:
                 self.alloc(event, pool, &self.pieces.devices[device])
-                self.devices[device].allocations += self.partners[event] != NONE
+                self.watch.devices[device].allocations += self.partners[event] != NONE
             elif self.action[event] == FREE:
                 self.free(event, pool, &self.pieces.devices[device])
             elif self.action[event] == RESERVE:
                 self.reserve(event, pool, &self.pieces.devices[device])
             elif self.action[event] == RELEASE:
                 self.release(event, pool, &self.pieces.devices[device])
-            self.observe(event, device)
+            if not self.is_half_built(event, device):
+                self.watch.raise_peaks(event, device, self.action[event])
+            self.watch.observe(event, device)
         self.done = stop
         return stop
+
+    cdef inline void look_ahead(self, Py_ssize_t event) noexcept:
+        """With many live blocks the pass waits on memory, so it asks early: for a slot, then its piece."""
+        cdef AddressMap index = self.pieces.by_start
+        cdef Py_ssize_t far = event + 2 * LOOK_AHEAD, near = event + LOOK_AHEAD
+        prefetch(&index.slots[index.home(self.pool[far], self.address[far])])
+        cdef int32_t piece = index.slots[index.home(self.pool[near], self.address[near])].piece
+        if piece != NONE:
+            prefetch(&self.pieces.all[piece])
+            prefetch(&self.pieces.all[piece].lane)
+
+    cdef inline bint is_half_built(self, Py_ssize_t event, int32_t device) noexcept:
+        """Half a starting state never existed, so it sets no peak."""
+        return (
+            self.flags[event] & INITIAL
+            and event + 1 < self.count
+            and self.flags[event + 1] & INITIAL
+            and self.pieces.pools[self.pool[event + 1]].device == device
+        )
 
     cdef int note(self, int32_t event, int problem) noexcept:
         if not self.problem_counts[problem]:
@@ -169,10 +192,11 @@ cdef class Sweep:
             self.extents.erase(found)
             if extent.row != NONE:
                 self.segment_rows[extent.row].died = event
+                reserve = self.segment_rows[extent.row].reserve
                 if start < address:
-                    self.add_extent(event, self.segment_rows[extent.row].reserve, pool, start, address - start)
+                    self.add_extent(event, reserve, pool, start, address - start)
                 if extent.end > end:
-                    self.add_extent(event, self.segment_rows[extent.row].reserve, pool, end, extent.end - end)
+                    self.add_extent(event, reserve, pool, end, extent.end - end)
             cursor = extent.end
         return 0
 
@@ -261,7 +285,8 @@ cdef class Sweep:
         if self.pieces.pools[pool].has_segments:
             self.note(event, OUTSIDE)
         figures.reserved += size
-        return self.occupy(event, self.pieces.add(pool, Piece(address, size, 0, 0, NONE, NONE, NONE, NONE)), figures)
+        cdef int32_t index = self.pieces.add(pool, Piece(address, size, 0, 0, NONE, NONE, NONE, NONE))
+        return self.occupy(event, index, figures)
 
     cdef inline int occupy(self, int32_t event, int32_t index, Figures* figures) noexcept:
         cdef Piece* block = &self.pieces.all[index]
@@ -291,7 +316,8 @@ cdef class Sweep:
         return self.pieces.drop(pool, index)
 
     cdef bint free_empty(self, int32_t event, int32_t pool) noexcept:
-        cdef map[Place, vector[int32_t]].iterator found = self.empty_blocks.find(Place(pool, self.address[event]))
+        cdef Place place = Place(pool, self.address[event])
+        cdef map[Place, vector[int32_t]].iterator found = self.empty_blocks.find(place)
         if found == self.empty_blocks.end():
             return False
         cdef int32_t born = deref(found).second.back()
@@ -301,64 +327,11 @@ cdef class Sweep:
             self.empty_blocks.erase(found)
         return True
 
-    cdef inline void copy_figures(self, int32_t device, uint64_t* out, size_t step) noexcept:
-        cdef Figures* now = &self.pieces.devices[device]
-        out[0], out[step], out[2 * step], out[3 * step] = now.requested, now.allocated, now.reserved, now.cached
-        out[4 * step] = self.pieces.pools_of_device.top(device)
-
-    cdef inline void raise_peak(self, int32_t event, int32_t device, int which, uint64_t value, bint tie) noexcept:
-        cdef Peak* peak = &self.devices[device].peaks[which]
-        if value > peak.value or tie and value == peak.value:
-            peak.value, peak.event = value, event
-            self.copy_figures(device, peak.figures, 1)
-
-    cdef inline void observe(self, int32_t event, int32_t device) noexcept:
-        cdef Figures* now = &self.pieces.devices[device]
-        cdef DeviceState* state = &self.devices[device]
-        # Half a starting state never existed, so it sets no peak.
-        if not (
-            self.flags[event] & INITIAL
-            and event + 1 < self.count
-            and self.flags[event + 1] & INITIAL
-            and self.pieces.pools[self.pool[event + 1]].device == device
-        ):
-            self.raise_peak(event, device, REQUESTED, now.requested, False)
-            self.raise_peak(event, device, ALLOCATED, now.allocated, False)
-            self.raise_peak(event, device, STRANDED, now.reserved - now.allocated - now.cached, False)
-            # The reserved peak is shown once the block that caused it is in place.
-            self.raise_peak(
-                event,
-                device,
-                RESERVED,
-                now.reserved,
-                self.action[event] == ALLOC and state.peaks[<int>RESERVED].event == state.last_reserve,
-            )
-        if self.action[event] == RESERVE:
-            state.last_reserve = event
-        state.low_requested = min(state.low_requested, now.requested)
-        state.high_requested = max(state.high_requested, now.requested)
-        state.high_reserved = max(state.high_reserved, now.reserved)
-        if self.per_event:
-            self.copy_figures(device, &self.at_events[0, event], self.count)
-        if self.cuts_done < self.cuts.shape[0] and self.cuts[self.cuts_done] == event:
-            self.sample()
-
-    cdef void sample(self) noexcept:
-        cdef size_t device
-        cdef uint64_t* out
-        cdef DeviceState* state
-        for device in range(self.devices.size()):
-            out, state = &self.at_cuts[device, self.cuts_done, 0], &self.devices[device]
-            self.copy_figures(device, out, 1)
-            out[5], out[6], out[7] = state.low_requested, state.high_requested, state.high_reserved
-            state.low_requested, state.high_requested, state.high_reserved = out[0], out[0], out[2]
-        self.cuts_done += 1
-
     def peaks(self, size_t device):
-        return [(peak.event, peak.figures) for peak in self.devices[device].peaks]
+        return [(peak.event, peak.figures) for peak in self.watch.devices[device].peaks]
 
     def allocations(self, size_t device):
-        return self.devices[device].allocations
+        return self.watch.devices[device].allocations
 
     def segments(self):
         return as_array(self.segment_rows.data(), self.segment_rows.size(), SEGMENT)

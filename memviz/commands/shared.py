@@ -10,7 +10,7 @@ from memviz.text import printable
 from memviz_collectors.errors import MemvizError
 
 
-class _Size(click.ParamType):
+class _Size(click.ParamType):  # type: ignore[type-arg]  # not generic before click 8.4
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:

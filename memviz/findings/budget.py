@@ -1,5 +1,6 @@
 """Limits that a run must keep, for CI."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -61,7 +62,7 @@ class Budget:
         growth = DEFAULT_GROWTH if self.max_growth is None else self.max_growth
         if isinstance(growth, str) and growth.endswith("%") and 0 <= _ratio(growth) < 1e6:
             return baseline + int(baseline * _ratio(growth))
-        if isinstance(growth, float) or str(growth).replace(".", "", 1).isdigit() and "." in str(growth):
+        if re.fullmatch(r"\d*\.\d+", str(growth)):
             raise MemvizError(f"{growth!r} is ambiguous as growth. Write it like 10% or 64MiB.")
         return baseline + parse_size(growth)
 
@@ -99,7 +100,8 @@ class Budget:
             )
         least = 0 if self.min_efficiency is None else _ratio(self.min_efficiency)
         if device.efficiency is not None and device.efficiency < least:
-            yield f"efficiency is {format_share(device.efficiency)}, under the budget of {format_share(least)}."
+            now, asked = format_share(device.efficiency), format_share(least)
+            yield f"efficiency is {now}, under the budget of {asked}."
         if baseline is not None:
             # Ranks run on different devices, so a baseline of one device stands for any.
             before = baseline.get(device.number, max(baseline.values()))

@@ -38,8 +38,8 @@ def gc_held(evidence: Evidence) -> Iterator[Finding]:
         severity=severity if mattered else "info",
         bytes=size,
         title=f"{format_size(size)} waited for the garbage collector.",
-        detail=f"{sentence(evidence.describe(shares[0]))} stayed until a collection, so a reference cycle held "
-        "on to that memory. Python collects by the count of objects, and doesn't see device memory fill.",
+        detail=f"{sentence(evidence.describe(shares[0]))} stayed until a collection, so a reference "
+        "cycle held on to that memory. Python's collector doesn't see device memory fill.",
         fix="Break the cycle (often a bound method, a closure or a stored exception that refers back to its "
         "owner) with weakref or del, or call gc.collect() after each step.",
         event=event,

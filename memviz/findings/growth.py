@@ -29,7 +29,8 @@ _WORDS = {
             "torch": f"{_EXPANDABLE} Or run the largest batch first.",
             "tvm": "Give the dynamic dimensions an upper bound (tir_var_upper_bound) and set "
             "relax.memory_plan_dynamic_func_output, so that one storage serves every size.",
-            None: "Allocate the largest size first, round sizes up to a few classes, or clear the pool as it grows.",
+            None: "Allocate the largest size first, round sizes up to a few classes, or clear the pool "
+            "as it grows.",
         },
     ),
     "other_stream": _Words(
@@ -38,7 +39,8 @@ _WORDS = {
         {
             "cupy": "Reuse a few streams, allocate before entering the stream, or call "
             "cupy.get_default_memory_pool().free_all_blocks(stream) when a stream is done.",
-            "torch": "Reuse a few streams, or allocate on one stream and share tensors with Tensor.record_stream().",
+            "torch": "Reuse a few streams, or allocate on one stream and share tensors "
+            "with Tensor.record_stream().",
             None: "Reuse a few streams, or clear a stream's cache when it is done.",
         },
     ),
@@ -68,10 +70,11 @@ def _idle_by_stream(evidence: Evidence, event: int) -> list[Row]:
 
 
 def _detail(evidence: Evidence, why: str, steps: int, top: Share) -> str:
-    sizes = size_range(evidence.log.requested[top.events])
-    which = "the request was" if steps == 1 else "all were requests" if len(top.events) == steps else None
-    which = which or f"{len(top.events):,} of them were {'requests' if len(top.events) > 1 else 'a request'}"
-    return f"The pool grew for {counted(steps, 'request')} that {why}; {which} of {sizes}{evidence.made_at(top.site)}."
+    count = len(top.events)
+    which = "It" if steps == 1 else "They" if count == steps else f"{count:,} of them"
+    sizes, line = size_range(evidence.log.requested[top.events]), evidence.name(top.site)
+    asked = f"{which} asked for {sizes}{f', at {line}' if top.site else ''}."
+    return f"The pool grew for {counted(steps, 'request')} that {why}. {asked}"
 
 
 def _rule(cause: str) -> Callable[[Evidence], Iterator[Finding]]:
@@ -123,7 +126,7 @@ def warm_cache(evidence: Evidence) -> Iterator[Finding]:
             bytes=idle,
             title=f"{format_size(idle)} was cached before the trace began, and idle even at its peak.",
             detail="The program may have needed it earlier, or outgrown it; the trace doesn't show which.",
-            fix="Record from the start of the program to see why it was taken. Clearing the pool gives it back.",
+            fix="Record from the start to see why it was taken. Clearing the pool gives it back.",
             event=event,
             culprit=None,
         )

@@ -12,7 +12,9 @@ from memviz_collectors.sizes import format_size
 
 _WORTH_A_MENTION = 1 / 3  # of the pressure
 _WORTH_A_WARNING = 0.5
+_FEW = 20  # blocks of the largest size; a crowd of small ones is just the working set
 _OUTSIZED = 3  # times the largest lasting block: the temporary dwarfs the data it is made from
+_BRIEFLY = 32  # events
 _A_LOOP = 3  # times that the peak is nearly reached
 
 _FIXES = {
@@ -24,14 +26,15 @@ _FIXES = {
 }
 
 
-def _times_reached(evidence: Evidence, level: int) -> int:
-    """How often the requested bytes rose to this level, at the least."""
+def _is_usual(evidence: Evidence, level: int) -> bool:
+    """Whether the requested bytes rise to this level again and again, or stay there in a long run."""
     samples = evidence.device.samples
     above, dipped = samples.high_requested >= level, samples.low_requested < level
     # A sample's range includes the level it started from, so a fall shows as "above" once more.
     started_above = np.append(False, samples.values[:-1, 0] >= level)
     ended_above = samples.values[:, 0] >= level
-    return int((above & (~started_above | (dipped & ended_above))).sum())
+    rises = (above & (~started_above | (dipped & ended_above))).sum()
+    return bool(rises >= _A_LOOP or (above.sum() > _BRIEFLY and above.mean() > SHORT_LIFE))
 
 
 def large_temporary(evidence: Evidence) -> Iterator[Finding]:
@@ -43,11 +46,10 @@ def large_temporary(evidence: Evidence) -> Iterator[Finding]:
     short &= (lifetime < lifetime.max(initial=0)) | (lifetime <= SHORT_LIFE * evidence.span)
     short &= ~evidence.freed_by_gc(live) & (cache_of(evidence, live) < 0)
     blocks, lasting = live[short], live[~short]
-    size = total(blocks.requested)
-    if size < _WORTH_A_MENTION * device.pressure or not evidence.grade(size):
+    size, largest = total(blocks.requested), int(blocks.requested.max(initial=0))
+    if size < _WORTH_A_MENTION * device.pressure or size > _FEW * largest or not evidence.grade(size):
         return
-    recurring = _times_reached(evidence, device.pressure - size // 3) >= _A_LOOP
-    largest = int(blocks.requested.max())
+    recurring = _is_usual(evidence, device.pressure - size // 3)
     made = blocks.born[blocks.requested > largest // _OUTSIZED].min()
     inputs = lasting.requested[lasting.born < made]
     outsized = (live.born < made).any() and largest >= _OUTSIZED * int(inputs.max(initial=0))

@@ -29,10 +29,10 @@ _ONE_PASS = {"_call_impl", "_apply", "from_pretrained", "load"}
 _COMPREHENSION = re.compile(r"^[^#]*[\[{][^#]*\bfor\b[^#]+\bin\b")
 
 _FIXES = {
-    "cupy": "Find the list, dict or cache that keeps them. A view keeps its whole array: keep a .copy() of the "
-    "slice, or move it to the host with .get(). If a reference cycle holds them, gc.collect() frees them.",
-    "torch": "Find the list, dict or cache that keeps them. A tensor that requires grad keeps its whole graph: "
-    "keep .item(), .detach() or .cpu() of it, and run evaluation under torch.no_grad().",
+    "cupy": "Find the list, dict or cache that keeps them. A view keeps its whole array: keep a .copy() "
+    "of the slice, or .get() it to the host. If a reference cycle holds them, gc.collect() frees them.",
+    "torch": "Find the list, dict or cache that keeps them. A tensor that requires grad keeps its whole "
+    "graph: keep .item(), .detach() or .cpu() of it, and run evaluation under torch.no_grad().",
     None: "Find what keeps a reference to them, and drop it in each iteration.",
 }
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from memviz.analysis.figures import total
 from memviz.analysis.sites import is_users
 from memviz.analysis.spans import Blocks
-from memviz.events import Stack
+from memviz.events import Frame, Stack
 from memviz.findings.evidence import Evidence, sentence
 from memviz.findings.finding import Finding
 from memviz_collectors.sizes import format_size
@@ -44,11 +44,12 @@ _BLAS_DEFAULT_SIZE = (2 * 4096 + 8 * 16) * 1024  # PyTorch's ":4096:2:16:8", whi
 
 def _cache_of(stack: Stack) -> int:
     """A position in _CACHES, or -1."""
-    if stack and _FFT_FILE.search((inner := stack[0]).file):
-        # The same functions make the transform's output; the line's text tells them apart.
-        if "plan" in inner.function.lower() or not inner.text or re.search(r"Plan(1d|Nd)", inner.text):
-            return _CACHES.index(_FFT)
-    if any(_BLAS_FUNCTION.search(frame.function) and not is_users(frame) for frame in stack):
+    inner = stack[0] if stack else Frame("", 0)
+    # The same functions make the transform's output; the line's text tells them apart.
+    plans = "plan" in inner.function.lower() or not inner.text or re.search(r"Plan(1d|Nd)", inner.text)
+    if plans and _FFT_FILE.search(inner.file):
+        return _CACHES.index(_FFT)
+    if any(not is_users(frame) and _BLAS_FUNCTION.search(frame.function) for frame in stack):
         return _CACHES.index(_BLAS)
     return -1
 

@@ -59,7 +59,7 @@ def _cheapest_cover(costs: NDArray[np.intp], sizes: NDArray[np.uint64], target: 
         return greedy
     most = np.zeros(budget + 1, np.uint64)  # the most bytes for each cost
     taken = np.zeros((len(costs), budget + 1), bool)
-    for item in np.flatnonzero(costs <= budget):
+    for item in np.flatnonzero(costs <= budget).tolist():
         cost = costs[item]
         with_item = most[: budget + 1 - cost] + sizes[item]
         taken[item, cost:] = with_item > most[cost:]

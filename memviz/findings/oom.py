@@ -15,17 +15,17 @@ from memviz_collectors.sizes import format_size
 _MOST_FINDINGS = 3  # a retry loop can fail thousands of times
 
 _TITLES = {
-    "capacity": "the program needs more than there is",
+    "capacity": "it needs more than there is",
     "limit": "the pool's own limit refused it",
-    "fragmentation": "there was enough free memory, but in pieces",
-    "outside_pool": "others hold the memory that it lacked",
-    "unknown": "the trace gives no limit or device size",
+    "fragmentation": "enough was free, but in pieces",
+    "outside_pool": "others hold what it lacked",
+    "unknown": "the trace gives no limit or free memory",
 }
 _FIXES: Mapping[str, Mapping[str | None, str]] = {
     "capacity": {
         "torch": "No allocator setting can help. Use a smaller batch, lower precision or "
         "torch.utils.checkpoint, or free some of what is live.",
-        None: "No pool setting can help. Work in smaller pieces, use a smaller type, or free some of what is live.",
+        None: "No pool setting can help. Work in smaller pieces, use a smaller type, or keep less alive.",
     },
     "limit": {
         "cupy": "Raise or remove the limit: set_limit() on the pool, or CUPY_GPU_MEMORY_LIMIT.",
@@ -50,30 +50,27 @@ _FIXES: Mapping[str, Mapping[str | None, str]] = {
 def _explain(oom: Oom) -> str:
     size, figures = format_size, oom.figures
     need = f"With {size(figures.allocated)} live, it needed {size(oom.need)}"
-    free = "" if oom.device_free is None else f", and the device had {size(oom.device_free)}"
+    device = "" if oom.device_free is None else f" The device had {size(oom.device_free)} free."
+    free = oom.held - figures.allocated
+    holes = f" The pool had {size(free)} free, and its largest hole was {size(figures.largest_free)}." * (
+        free > 0
+    )
+    if (figures.largest_free or 0) >= oom.size:
+        holes += " That hole belongs to another stream or pool, or the allocator's rules declined it."
     match oom.cause:
         case "capacity" if oom.capacity is not None:
             return f"{need}, and the device has {size(oom.capacity)}."
         case "capacity":
-            return f"{need}; the pool held {size(oom.held)}{free} free. What others held is unknown."
+            return f"{need}, and the pool held {size(oom.held)}.{device} What others held is unknown."
         case "limit" if oom.limit is not None:
-            return f"{need}, and the limit is {size(oom.limit)}{free}{' free' if free else ''}."
+            return f"{need}, and the limit is {size(oom.limit)}.{device}"
         case "limit":
-            return f"The device had {size(oom.device_free)} free, so a limit that wasn't recorded must have refused."
-        case "fragmentation":
-            hole = f"the largest hole was {size(figures.largest_free)}"
-            unusable = " that this request couldn't use" if (figures.largest_free or 0) >= oom.size else ""
-            return f"The pool had {size(oom.held - figures.allocated)} free{free}, but {hole}{unusable}."
+            return f"{need}.{device} So a limit that wasn't recorded must have refused."
         case "outside_pool":
-            others = (
-                "unknown"
-                if oom.device_free is None
-                else size((oom.capacity or 0) - oom.device_free - oom.held)
+            return (
+                f"{need}, which fits the {size(oom.capacity)} device. The pool held {size(oom.held)}.{device}"
             )
-            return f"{need}, which fits the {size(oom.capacity)} device; what this pool didn't hold was {others}."
-    if figures.reserved is None or figures.reserved == figures.allocated:
-        return f"{need}."
-    return f"{need}. The pool had {size(oom.held - figures.allocated)} free, in holes of {size(figures.largest_free)} or less."
+    return f"{need}.{holes}{device}"
 
 
 def _side_by_side(oom: Oom) -> list[Row]:
@@ -100,7 +97,8 @@ def _finding(evidence: Evidence, oom: Oom, times: int) -> Finding:
     obstacles = fewest_obstacles(log, layout, oom) if oom.cause == "fragmentation" else None
     if obstacles is not None and len(obstacles):
         blocks, heading = blocks[obstacles], "In the way"
-        detail += f" Without {counted(len(blocks), 'block')} ({format_size(total(blocks.size))}), it would have fitted."
+        few = f"{counted(len(blocks), 'block')} ({format_size(total(blocks.size))})"
+        detail += f" Without {few}, it would have fitted."
     shares = evidence.shares(blocks.born, blocks.size)
     if heading != "In the way" and shares and shares[0].site and oom.figures.allocated > oom.size:
         detail += f" The most, {format_size(shares[0].bytes)}, was held by {evidence.name(shares[0].site)}."
@@ -113,12 +111,13 @@ def _finding(evidence: Evidence, oom: Oom, times: int) -> Finding:
         fix = "Segments are expandable already, and the rest is partly used pages. Use a little less memory."
     site = int(evidence.analysis.site_of(oom.event))
     where = f" at {evidence.name(site)}" if site else ""
+    cause = "cause unknown" if oom.cause == "unknown" else oom.cause.replace("_", " ")
     return evidence.finding(
         kind="oom",
         severity="error",
         bytes=oom.size,
-        title=f"A request for {format_size(oom.size)} failed{where}: {_TITLES[oom.cause]}.",
-        detail=f"The cause is {oom.cause}. {detail}",
+        title=f"A request for {format_size(oom.size)} failed{where} ({cause}): {_TITLES[oom.cause]}.",
+        detail=detail,
         fix=fix,
         event=oom.event,
         culprit=oom.event,

@@ -28,9 +28,9 @@ def outside_pool(evidence: Evidence) -> Iterator[Finding]:
         severity="warning" if fatal else "info",
         bytes=size,
         title=f"{format_size(size)} of the device is held outside this pool.",
-        detail=f"That is why nvidia-smi shows {format_size(size + reserved + untracked)} where the pool holds "
-        f"{format_size(reserved + untracked)}. It may be the CUDA context, loaded kernels, other libraries' "
-        f"allocations or other processes; the trace can't tell which.{rose}",
+        detail=f"That is why nvidia-smi shows {format_size(size + reserved + untracked)} where the pool "
+        f"holds {format_size(reserved + untracked)}. It may be the CUDA context, loaded kernels, other "
+        f"libraries or other processes; the trace can't tell which.{rose}",
         fix="See nvidia-smi for other processes. If two libraries each keep a pool, let them share one.",
         event=event,
         culprit=None,

@@ -10,8 +10,8 @@ from memviz_collectors.sizes import format_size
 
 _FIXES = {
     "cupy": "CuPy rounds every array up to 512 B. Keep many small values in one array, and index into it.",
-    "torch": "Keep many small values in one tensor. If roundup_power2_divisions is set, raise it or remove it; "
-    "if max_split_size_mb is, blocks above it are handed out whole.",
+    "torch": "Keep many small values in one tensor. If roundup_power2_divisions is set, raise or "
+    "remove it; if max_split_size_mb is, blocks above it are handed out whole.",
     "tvm": "The pooled allocator rounds every storage up to 4 KiB. Use fewer, larger tensors.",
     None: "Combine small requests into one, or use finer size classes.",
 }

@@ -42,11 +42,11 @@ class Survey:
 
     @cached_property
     def _folder(self) -> str:
-        return os.path.dirname(os.path.commonprefix([rank.path for rank in self.ranks]))
+        return os.path.commonpath([os.path.dirname(os.path.abspath(rank.path)) for rank in self.ranks])
 
     def name(self, rank: Rank) -> str:
         """Its path, less the folder that all have in common."""
-        return rank.path.removeprefix(self._folder).lstrip("/\\")
+        return os.path.relpath(rank.path, self._folder)
 
     @cached_property
     def outliers(self) -> list[Outlier]:

@@ -207,6 +207,12 @@ HEALTHY = {
             del data
             pool.free_all_blocks()
         """,
+    "a server with many requests in flight": """
+        import random
+        rng, slots = random.Random(0), [None] * 200
+        for request in range(6000):
+            slots[rng.randrange(200)] = cp.empty(rng.choice([1, 2, 4, 8]) * MIB, cp.uint8)
+        """,
     "a few scalars": "values = [cp.zeros(1) + n for n in range(50)]",
 }
 

@@ -1,0 +1,74 @@
+# What is kept of the figures as they go by: peaks, samples, and on request every value.
+
+cdef enum:  # the figures whose peaks are kept
+    REQUESTED, ALLOCATED, RESERVED, STRANDED, PEAK_COUNT
+
+cdef struct Peak:
+    uint64_t value
+    int64_t event
+    uint64_t figures[5]
+
+cdef struct DeviceState:
+    Peak peaks[<int>PEAK_COUNT]
+    uint64_t low_requested, high_requested, high_reserved
+    int64_t allocations, last_reserve
+
+
+@cython.final
+cdef class Watch:
+    cdef Pieces pieces
+    cdef vector[DeviceState] devices
+    cdef const int64_t[::1] cuts
+    cdef Py_ssize_t cuts_done
+    cdef uint64_t[:, :, ::1] samples
+    cdef uint64_t[:, ::1] timeline
+
+    def __init__(self, Pieces pieces, cuts, samples, timeline):
+        self.pieces, self.cuts, self.samples, self.timeline = pieces, cuts, samples, timeline
+        self.devices.resize(pieces.devices.size())
+
+    cdef inline void copy_figures(self, int32_t device, uint64_t* out, size_t step) noexcept:
+        cdef Figures* now = &self.pieces.devices[device]
+        out[0], out[step] = now.requested, now.allocated
+        out[2 * step], out[3 * step] = now.reserved, now.cached
+        out[4 * step] = self.pieces.pools_of_device.top(device)
+
+    cdef inline void offer(self, int32_t event, int32_t device, int which, uint64_t value, bint tie) noexcept:
+        cdef Peak* peak = &self.devices[device].peaks[which]
+        if value > peak.value or tie and value == peak.value:
+            peak.value, peak.event = value, event
+            self.copy_figures(device, peak.figures, 1)
+
+    cdef inline void raise_peaks(self, int32_t event, int32_t device, uint8_t action) noexcept:
+        cdef Figures* now = &self.pieces.devices[device]
+        cdef DeviceState* state = &self.devices[device]
+        # The reserved peak is shown once the block that caused it is in place.
+        cdef bint arrived = action == ALLOC and state.peaks[<int>RESERVED].event == state.last_reserve
+        self.offer(event, device, REQUESTED, now.requested, False)
+        self.offer(event, device, ALLOCATED, now.allocated, False)
+        self.offer(event, device, RESERVED, now.reserved, arrived)
+        self.offer(event, device, STRANDED, now.reserved - now.allocated - now.cached, False)
+        if action == RESERVE:
+            state.last_reserve = event
+
+    cdef inline void observe(self, int32_t event, int32_t device) noexcept:
+        cdef Figures* now = &self.pieces.devices[device]
+        cdef DeviceState* state = &self.devices[device]
+        state.low_requested = min(state.low_requested, now.requested)
+        state.high_requested = max(state.high_requested, now.requested)
+        state.high_reserved = max(state.high_reserved, now.reserved)
+        if self.timeline.shape[1]:
+            self.copy_figures(device, &self.timeline[0, event], self.timeline.shape[1])
+        if self.cuts_done < self.cuts.shape[0] and self.cuts[self.cuts_done] == event:
+            self.sample()
+
+    cdef void sample(self) noexcept:
+        cdef size_t device
+        cdef uint64_t* out
+        cdef DeviceState* state
+        for device in range(self.devices.size()):
+            out, state = &self.samples[device, self.cuts_done, 0], &self.devices[device]
+            self.copy_figures(device, out, 1)
+            out[5], out[6], out[7] = state.low_requested, state.high_requested, state.high_reserved
+            state.low_requested, state.high_requested, state.high_reserved = out[0], out[0], out[2]
+        self.cuts_done += 1
