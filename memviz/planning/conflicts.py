@@ -80,7 +80,8 @@ class Graph:
             ) from None
         pairs = np.array(listed, np.int64).reshape(-1, 2)
         ones, others = pairs[pairs[:, 0] != pairs[:, 1]].T
-        both_ways = np.unique(np.concatenate([ones * len(names) + others, others * len(names) + ones]))
+        both_ways = np.sort(np.concatenate([ones * len(names) + others, others * len(names) + ones]))
+        both_ways = both_ways[np.diff(both_ways, prepend=-1) > 0]  # many times faster than np.unique
         self._others: NDArray[np.int32] = (both_ways % len(names)).astype(np.int32)
         self._starts = np.searchsorted(both_ways, np.arange(len(names) + 1) * len(names))
         self.counts = self.reach = np.diff(self._starts)

@@ -48,7 +48,8 @@ def _rankings(problem: Problem) -> Iterator[NDArray[np.float64]]:
     size, reach = np.log1p(problem.sizes), np.log1p(problem.conflicts.reach, dtype=np.float64)
     earliness = np.linspace(1e-6, 0, len(size))  # breaks ties; buffers of one size pack perfectly by it
     by_area, by_size, by_reach, between = (1, 1), (1, 0), (0.001, 1), (0.5, 1)
-    first = (by_size, by_area) if len(np.unique(problem.sizes)) <= _FEW_SIZES else (by_area, by_size)
+    has_few_sizes = np.count_nonzero(np.diff(np.sort(problem.sizes))) < _FEW_SIZES
+    first = (by_size, by_area) if has_few_sizes else (by_area, by_size)
     for size_weight, reach_weight in (*first, by_reach, between):
         yield size_weight * size + reach_weight * reach + earliness
 

@@ -149,7 +149,7 @@ cdef class Skyline:
         cdef int32_t[::1] pools = placement.pools
         cdef Py_ssize_t i, waiting = 0
         cdef Block block
-        cdef uint64_t offset, alignment
+        cdef uint64_t offset, size, alignment
         for i in range(<Py_ssize_t>self.blocks.size()):
             block = self.blocks[i]
             self.blocks[i].urgency = urgency[block.number] if pools[block.number] < 0 else -1.0
@@ -184,18 +184,18 @@ cdef class Skyline:
                 right.push_back(step)
                 continue
             block = self.blocks[self.found]
+            size, alignment = sizes[block.number], alignments[block.number]  # early: these miss the cache
             self.remove(self.found)
             waiting -= 1
             if waiting % PULSE == PULSE - 1:
                 pulse()
-            alignment = alignments[block.number]
             offset = (step.height + (alignment - 1)) // alignment * alignment
-            if offset > limit or sizes[block.number] > limit - offset:
+            if offset > limit or size > limit - offset:
                 right.push_back(step)
                 continue
             offsets[block.number], pools[block.number] = offset, pool
             if block.upper < step.upper:
                 right.push_back(Step(block.upper, step.upper, step.height))
-            right.push_back(Step(block.lower, block.upper, offset + sizes[block.number]))
+            right.push_back(Step(block.lower, block.upper, offset + size))
             if step.lower < block.lower:
                 right.push_back(Step(step.lower, block.lower, step.height))
