@@ -199,7 +199,7 @@ def asking_for_usage_frees_no_garbage():
 def references_taken_before_the_start_are_seen_through():
     malloc, clear, set_allocator = pool.malloc, pool.free_all_blocks, cp.cuda.set_allocator
     with recorded() as run:
-        malloc(size=MIB)
+        malloc(MIB)
         clear()
         set_allocator(None)
         array(100)
@@ -285,6 +285,39 @@ def blocks_are_logged_where_segments_cannot_be_seen():
         assert run.actions == "alloc free"
         assert (run.peak["allocated"], run.peak["reserved"]) == (4 * KIB, None)
         assert memviz.usage()["devices"][0]["peak"]["reserved"] is None
+
+
+@check
+def a_pools_block_that_an_allocator_dresses_up_is_counted_once():
+    def dressed(size):
+        pointer = pool.malloc(size)
+        return cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(pointer.ptr, size, pointer, pointer.device_id), 0)
+
+    with recorded() as run, cp.cuda.using_allocator(dressed):
+        array(MIB)
+    assert run.actions == "reserve alloc free"
+
+
+@check
+def an_arena_that_is_handed_out_in_parts_is_one_block_and_no_rounding():
+    arena, offsets = cp.cuda.Memory(MIB), iter(range(0, MIB, KIB))
+    with recorded() as run, cp.cuda.using_allocator(lambda size: cp.cuda.MemoryPointer(arena, next(offsets))):
+        array(KIB)
+        array(KIB)
+    assert (run.final["allocated"], run.final["rounding"]) == (MIB, 0)
+    assert "parts of larger allocations" in run.log.meta.notes[0]
+
+
+@check
+def each_threads_default_stream_is_a_stream_of_its_own():
+    def work():
+        with cp.cuda.Stream.ptds:
+            array(MIB)
+
+    with recorded() as run:
+        work()
+        on_a_thread(work)
+    assert (run.growth["other_stream"], run.growth["policy"]) == (MIB, 0)
 
 
 @check

@@ -18,7 +18,7 @@ def wrap(taps: Taps) -> None:
 
 def unwrap() -> None:
     """Call it once the taps are gone. A forwarder that is left in another thread does no harm."""
-    _set_again(lambda allocator: forwarded(allocator) or allocator)
+    _set_again(lambda allocator: allocator if forwarded(allocator) is None else forwarded(allocator))
 
 
 def _set_again(change: Callable[[Any], Any]) -> None:

@@ -127,7 +127,7 @@ class CupyCollector:
             block = outcome.mem
             requested = min(operator.index(size), block.size)
             if not _is_pooled(block):
-                self._add_unpooled(block, requested, _handle(), 0)
+                self._add_foreign(block, requested)
             elif (source := block.pool()) is not None:
                 self._add_outside_known_segments(block, requested, source)
 
@@ -156,6 +156,16 @@ class CupyCollector:
         if is_old:
             self._pools.set_untracked(pool, max(0, pool.untracked - block.size))
         self._pools.grew(pool, event, tracker.reserved(pool.number))
+
+    def _add_foreign(self, block: Any, requested: int) -> None:
+        if any(self._tracker.covers(owner, block.ptr) for owner in self._pools.owners()):
+            return  # a pool's block in other clothes, logged when the pool handed it out
+        if block.size - requested >= _BLOCK_UNIT:
+            self._writer.note(
+                "An allocator hands out parts of larger allocations. Only the wholes are shown."
+            )
+            requested = block.size
+        self._add_unpooled(block, requested, _handle(), 0)
 
     def _add_unpooled(self, block: Any, requested: int, stream: int, flags: int) -> None:
         tracker, pool = self._tracker, self._pools.of_kind(type(block), block.device_id)

@@ -74,6 +74,9 @@ class Pools:
             pool.untracked = size
             self._writer.revise_pool(pool.number, untracked=size)
 
+    def owners(self) -> list[weakref.ref[Any]]:
+        return [pool.owner for pool in list(self._known.values()) if pool.owner]
+
     def with_untracked(self) -> list[Pool]:
         return [pool for pool in list(self._known.values()) if pool.untracked]
 

@@ -74,6 +74,10 @@ cdef class Tracker:
     def watches(self, memory):
         return bool(self.blocks.count(identity_of(memory)) or self.segment_keys.count(identity_of(memory)))
 
+    def covers(self, owner, uint64_t address):
+        """Whether the address lies in a known segment of this pool."""
+        return self.segment_at(owner, address) != NULL
+
     def reserved(self, size_t pool):
         return self.reserved_bytes[pool]
 
@@ -91,13 +95,8 @@ cdef class Tracker:
     cpdef bint add_block(self, memory, uint64_t requested, uint8_t flags=0) except -1:
         """Logs a pool's block if it lies in a known segment, and returns whether it does."""
         cdef uint64_t address = memory.ptr, size = memory.size
-        cdef size_t owner = identity_of(memory.pool)
-        after = self.segments.upper_bound(Key(owner, address))
-        if after == self.segments.begin():
-            return False
-        cdef Key key = dereference(predecrement(after)).first
-        cdef Segment* segment = &dereference(after).second
-        if key.first != owner or address - key.second >= segment.size:
+        cdef Segment* segment = self.segment_at(memory.pool, address)
+        if segment == NULL:
             return False
         cdef Block block = Block(segment.pool, address, size, requested, segment.stream, segment, False)
         self.log(ALLOC, &block, flags)
@@ -116,6 +115,16 @@ cdef class Tracker:
         event = self.log(ALLOC, &block, flags)
         self.blocks[identity_of(memory)] = block
         return event
+
+    cdef Segment* segment_at(self, owner, uint64_t address) noexcept:
+        entry = self.segments.upper_bound(Key(identity_of(owner), address))
+        if entry == self.segments.begin():
+            return NULL
+        cdef Key key = dereference(predecrement(entry)).first
+        cdef Segment* segment = &dereference(entry).second
+        if key.first != identity_of(owner) or address - key.second >= segment.size:
+            return NULL
+        return segment
 
     cdef int64_t log(self, uint8_t action, const Block* block, uint8_t flags) except -2:
         return self.writer.now(
