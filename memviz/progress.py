@@ -68,8 +68,12 @@ class Task:
 @contextmanager
 def shown() -> Iterator[None]:
     """Shows the tasks of this block, if standard error is a terminal."""
-    token = _display.set(_Display() if sys.stderr.isatty() else None)
+    display = _Display() if sys.stderr.isatty() else None
+    token = _display.set(display)
     try:
         yield
     finally:
         _display.reset(token)
+        if display:
+            for task in list(display.rows):  # one that a generator holds outlives an error
+                display.hide(task)

@@ -1,5 +1,6 @@
 """What every rule is given: one device of an analysis, the thresholds, and ways to name a line."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,7 @@ _FEW_EVENTS = 16  # a short life in any run: an expression or two
 
 _MIB = 2**20
 _ROWS = 5
+_AUTOGRAD_NODE = re.compile(r"torch::autograd::(?:generated::)?(\w*Backward\w*|AccumulateGrad)::")
 
 
 class Share(NamedTuple):
@@ -112,16 +114,19 @@ class Evidence:
     def name(self, site: int) -> str:
         return self.analysis.sites.short_names[site]
 
-    def made_at(self, site: int) -> str:
-        """Follows a noun: "3 blocks" + " made at app.py:12"."""
-        if site:
+    def made_at(self, event: int) -> str:
+        """Where an alloc came from, to follow a noun: "3 blocks" + " made at app.py:12"."""
+        if site := int(self.analysis.site_of(event)):
             return f" made at {self.name(site)}"
+        for frame in self.log.stacks[self.log.stack[event]]:
+            if node := _AUTOGRAD_NODE.search(frame.function):
+                return f" made in the backward pass ({node[1]}, for one)"
         return " with no Python stack" if len(self.analysis.sites) > 1 else ""
 
     def describe(self, share: Share) -> str:
         """'a block of 12 B made at app.py:6', '7 blocks of 1 MiB to 3 MiB made at app.py:9'."""
         count = "a block" if len(share.events) == 1 else counted(len(share.events), "block")
-        return f"{count} of {size_range(self.log.requested[share.events])}{self.made_at(share.site)}"
+        return f"{count} of {size_range(self.log.requested[share.events])}{self.made_at(share.events[0])}"
 
     def rows(self, shares: list[Share], noun: str = "block") -> list[Row]:
         return [Row(self.name(share.site), share.bytes, counted(len(share.events), noun)) for share in shares]
@@ -137,6 +142,11 @@ class Evidence:
             )
             fields.update(stack=self.log.stacks[self.log.stack[culprit]])
         return Finding(device=self.device.number, **fields)
+
+
+def to_blame(shares: list[Share]) -> Share:
+    """The largest share; but a line to look at beats "no stack", unless it is far smaller."""
+    return next((share for share in shares if share.site and 3 * share.bytes >= shares[0].bytes), shares[0])
 
 
 def size_range(sizes: NDArray[Any]) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memviz.analysis.figures import total, totals_by
-from memviz.findings.evidence import Evidence, Share, size_range
+from memviz.findings.evidence import Evidence, Share, size_range, to_blame
 from memviz.findings.finding import Finding, Row
 from memviz.text import counted
 from memviz_collectors.sizes import format_size
@@ -72,9 +72,9 @@ def _idle_by_stream(evidence: Evidence, event: int) -> list[Row]:
 def _detail(evidence: Evidence, why: str, steps: int, top: Share) -> str:
     count = len(top.events)
     which = "It" if steps == 1 else "They" if count == steps else f"{count:,} of them"
-    sizes, line = size_range(evidence.log.requested[top.events]), evidence.name(top.site)
-    asked = f"{which} asked for {sizes}{f', at {line}' if top.site else ''}."
-    return f"The pool grew for {counted(steps, 'request')} that {why}. {asked}"
+    asked = f"{which} asked for {size_range(evidence.log.requested[top.events])}"
+    origin = evidence.made_at(top.events[0]).removeprefix(" made")
+    return f"The pool grew for {counted(steps, 'request')} that {why}. {asked}{origin}."
 
 
 def _rule(cause: str) -> Callable[[Evidence], Iterator[Finding]]:
@@ -100,10 +100,10 @@ def _rule(cause: str) -> Callable[[Evidence], Iterator[Finding]]:
             severity=severity if evidence.is_harmful(steps) else "info",
             bytes=wasted,
             title=words.title.format(format_size(wasted)),
-            detail=_detail(evidence, words.why, len(steps), shares[0]),
+            detail=_detail(evidence, words.why, len(steps), to_blame(shares)),
             fix=evidence.in_terms(words.fixes),
             event=event,
-            culprit=int(shares[0].events[0]),
+            culprit=int(to_blame(shares).events[0]),
             evidence=tables,
             blocks=born.searchsorted(steps.user[steps.user != steps.event]),
         )

@@ -37,9 +37,10 @@ _CACHES = _FFT, _BLAS
 
 _FFT_FILE = re.compile(r"(^|[/\\])(cupy[/\\](fft[/\\]|cuda[/\\]cufft)|cupyx[/\\]scipy[/\\]fft)")
 _BLAS_FUNCTION = re.compile(
-    r"getCurrentCUDABlas(Lt)?Handle|getNew\w*Workspace|(getCUDA|cu)BlasLt\w*Workspace", re.I
+    r"getCurrentCUDABlas(Lt)?Handle|(set|getNew\w*|getCUDABlasLt|cublasLt\w*)Workspace"
 )
-_BLAS_DEFAULT_SIZE = (2 * 4096 + 8 * 16) * 1024  # PyTorch's ":4096:2:16:8", which no tensor is likely to have
+# PyTorch's default, ":4096:2:16:8". No tensor is likely to have that size, so it tells without C++ frames.
+_BLAS_DEFAULT_SIZE = (2 * 4096 + 8 * 16) * 1024
 
 
 def _cache_of(stack: Stack) -> int:

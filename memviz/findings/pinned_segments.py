@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from memviz.analysis.figures import total, totals_by
 from memviz.analysis.spans import Blocks
-from memviz.findings.evidence import Evidence, sentence
+from memviz.findings.evidence import Evidence, sentence, to_blame
 from memviz.findings.finding import Finding
 from memviz_collectors.sizes import format_size
 
@@ -56,8 +56,8 @@ def _pins_at(evidence: Evidence, moment: _Moment) -> _Pins:
 def _moments(evidence: Evidence) -> Iterator[_Moment]:
     analysis, device = evidence.analysis, evidence.device
     for oom in device.ooms[:1]:
-        to_blame = oom.cause in ("fragmentation", "unknown")
-        yield _Moment(oom.event, "at the oom", _AT_AN_OOM if to_blame else _HARMLESS, to_blame)
+        holes_hurt = oom.cause in ("fragmentation", "unknown")
+        yield _Moment(oom.event, "at the oom", _AT_AN_OOM if holes_hurt else _HARMLESS, holes_hurt)
     ends = analysis.clear_ends[evidence.log.device_of(analysis.clears) == device.number].tolist()
     if ends:
         yield _Moment(max(ends, key=lambda end: device.at(end).stranded or 0), "by a clear", _HARMFUL)
@@ -78,8 +78,7 @@ def _scratch(evidence: Evidence, pin: int) -> str:
     reserves = segments.reserve[live[inside & (segments.pool[live] == log.pool[pin])]]
     for user in growth.user[np.isin(growth.event, reserves)].tolist():
         if user != pin:
-            site = int(evidence.analysis.site_of(user))
-            return f"the {format_size(log.requested[user])} block{evidence.made_at(site)}"
+            return f"the {format_size(log.requested[user])} block{evidence.made_at(user)}"
     return "the large temporary blocks"
 
 
@@ -100,7 +99,8 @@ def pinned_segments(evidence: Evidence) -> Iterator[Finding]:
         graded, key=lambda each: (each[0] == "warning", -each[2].moment.warn_at, each[1])
     )
     shares = evidence.shares(pins.blocks.born, pins.pinned)
-    top, culprit, one = shares[0], int(shares[0].events[0]), len(shares[0].events) == 1
+    top = to_blame(shares)
+    culprit, one = int(top.events[0]), len(top.events) == 1
     paged = evidence.log.pools[evidence.log.pool[culprit]].page_size
     fix = _FIXES[None] if paged else evidence.in_terms(_FIXES)
     yield evidence.finding(
