@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import re
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -59,7 +60,7 @@ def _load(file: BinaryIO) -> PlainPickle:
     file.seek(0)
     is_pickle = _PICKLE.match(file.read(2))
     file.seek(0)
-    data = PlainPickle()
+    data = PlainPickle(size)
     if not is_pickle:
         data.feed(_json_as_pickle(file, size))
     with Task("Reading", size) as task:
@@ -103,26 +104,24 @@ def _as_log(snapshot: Snapshot, events: Events, name: str) -> EventLog:
             timed=started_us > 0,
             started_ns=started_us * 1000 or None,
             settings=events.settings,
-            notes=_coverage(events) + events.notes,
+            notes=[*_coverage(events), *events.notes],
         ),
         name=name,
     )
 
 
-def _coverage(events: Events) -> list[str]:
+def _coverage(events: Events) -> Iterator[str]:
     """What the way in which the snapshot was recorded leaves unknown."""
     action, initial = events.columns["action"], events.columns["flags"] == Flag.INITIAL
     if not len(action):
-        return [
-            "A snapshot shows only PyTorch's caching allocator: not backend:cudaMallocAsync, or a plug-in."
-        ]
-    if not ((action == Action.ALLOC) & ~initial).any():
-        return [f"The snapshot has no history, so it shows one moment. To see more, {_HOW_TO_RECORD}."]
-    if not events.columns["stack"].any():
-        return ['The snapshot has no stacks. To get lines, record its history with context="all".']
-    if initial.any():
-        return [
-            "The history starts on a pool that was in use. Blocks from before it may have no stack, and a "
-            "large one may be up to 1 MiB larger than shown. To see all, record earlier or raise max_entries."
-        ]
-    return []
+        yield "A snapshot shows only PyTorch's caching allocator: not backend:cudaMallocAsync, or a plug-in."
+    elif np.count_nonzero(~initial & (action != Action.MARK)) <= 1:  # without history, one entry is kept
+        yield f"The snapshot has no history, so it shows one moment. To see more, {_HOW_TO_RECORD}."
+    else:
+        if not events.columns["stack"].any():
+            yield 'The snapshot has no stacks. To get lines, record its history with context="all".'
+        if initial.any():
+            yield (
+                "The history starts on a pool that was in use. Blocks from before it may have no stack, and "
+                "a large one may be up to 1 MiB larger than shown. Record earlier, or raise max_entries."
+            )

@@ -103,6 +103,10 @@ BOMBS = {
         lambda: pickle.dumps({"segments": [], "device_traces": [[{}] * 10**6] * 1000}),
         "by reference",
     ),
+    "one entry repeated": (
+        lambda: pickle.dumps({"segments": [], "device_traces": [[{}] * 10**7]}),
+        "by reference",
+    ),
     "endless stack": (lambda: b"\x80\x04" + b"]" * (3 * 10**7), "without end"),
     "json": (lambda: b'{"segments": ' + b"[" * 10**6, "nests deeper"),
 }

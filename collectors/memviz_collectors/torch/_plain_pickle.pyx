@@ -6,6 +6,7 @@ and spends most of its time on objects that we would only copy into columns. Thi
 call anything, and its memory and time are linear in the bytes read.
 """
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from libcpp.string cimport string
@@ -16,10 +17,24 @@ import struct
 
 import numpy as np
 
+cdef extern from *:
+    """
+    #ifdef __linux__
+    #include <sys/mman.h>
+    static void prefer_huge_pages(void* start, size_t size) {
+        madvise((void*)((size_t)start & ~(size_t)4095), size, MADV_HUGEPAGE);
+    }
+    #else
+    static void prefer_huge_pages(void*, size_t) {}
+    #endif
+    """
+    void prefer_huge_pages(void* start, size_t size)  # page faults would take a third of the time
+
 cdef enum:
     MAX_VALUES = 500_000_000  # a trace entry takes about 6
     MAX_ITEMS = 2_000_000_000  # and about 20 of these, plus one a frame
     MAX_WAITING = 20_000_000  # PyTorch's C++ pickler leaves a whole trace on the stack
+    MAX_REPEATS = 2_000_000  # PyTorch never lists one record twice
     MAX_DEPTH = 32
     MAX_KEYS = 256
     MAX_TEXT = 16 * 1024 * 1024
@@ -80,13 +95,22 @@ cdef class PlainPickle:
     cdef vector[Node] nodes
     cdef vector[uint32_t] arena, stack, marks, memo, first_equal
     cdef unordered_map[string, uint32_t] by_content
+    cdef string scratch
     cdef list scalars
     cdef dict scalar_nodes, built
     cdef bytes unread
     cdef size_t puts
     cdef readonly bint finished
 
-    def __init__(self):
+    def __init__(self, size_t expected_bytes=0):
+        """Room is set aside for a typical snapshot of that size: growing would copy all, more than once."""
+        expected_bytes = min(expected_bytes, <size_t>1 << 28)
+        self.nodes.reserve(expected_bytes // 10)
+        self.arena.reserve(expected_bytes // 2)
+        self.memo.reserve(expected_bytes // 32)
+        if expected_bytes > 1 << 24:
+            prefer_huge_pages(self.nodes.data(), self.nodes.capacity() * sizeof(Node))
+            prefer_huge_pages(self.arena.data(), self.arena.capacity() * 4)
         self.scalars, self.scalar_nodes, self.built, self.unread = [], {}, {}, b""
         self.add(MISSING, 0)
 
@@ -98,6 +122,7 @@ cdef class PlainPickle:
         cdef uint8_t code
         cdef uint64_t operand
         while at < end and not self.finished:
+            at = self.get_all(data, at, end)
             code = data[at]
             body = at + 1 + WIDTHS[code]
             if body > end:
@@ -118,6 +143,23 @@ cdef class PlainPickle:
             raise Refused("expands to over 50 million trace entries' worth of data")
         if self.stack.size() > MAX_WAITING:
             raise Refused("expands without end")
+
+    cdef inline size_t get_all(self, const uint8_t* data, size_t at, size_t end) except? 0:
+        """Nine opcodes in ten fetch a key or a frame from the memo. Stops short of the end of the data."""
+        cdef uint32_t found[64]
+        cdef size_t count = 0, known = self.memo.size(), is_long, index
+        cdef const uint32_t* memo = self.memo.data()
+        while count < 64 and at + 5 < end and STEPS[data[at]] == GET:
+            is_long = data[at] == b"j"
+            index = little_endian(data + at + 1, 4) & (0xFFFFFFFFU if is_long else 0xFFU)
+            if index >= known:
+                break
+            found[count] = memo[index]
+            count += 1
+            at += 2 + 3 * is_long
+        for index in range(count):
+            self.stack.push_back(found[index])
+        return at
 
     cdef inline int take(self, uint8_t code, uint64_t operand) except -1:
         cdef Step step = STEPS[code]
@@ -219,17 +261,24 @@ cdef class PlainPickle:
         if added == 0:
             return 0
         if node.count == 0:
-            self.arena.resize(start + count)
             node.payload = start
-        elif count > <size_t>1 << node.room:
+            self.arena.insert(self.arena.end(), self.stack.begin() + first, self.stack.end())
+        else:
+            self.extend(node, first)
+        node.count = count
+        self.stack.resize(first)
+        return 0
+
+    cdef int extend(self, Node* node, size_t first) except -1:
+        cdef size_t added = self.stack.size() - first, start = self.arena.size()
+        cdef size_t count = node.count + added
+        if count > <size_t>1 << node.room:
             while count > <size_t>1 << node.room:
                 node.room += 1
             self.arena.resize(start + (<size_t>1 << node.room))
             memcpy(&self.arena[start], &self.arena[node.payload], 4 * <size_t>node.count)
             node.payload = start
         memcpy(&self.arena[node.payload + node.count], &self.stack[first], 4 * added)
-        node.count = count
-        self.stack.resize(first)
         return 0
 
     def root(self):
@@ -266,7 +315,7 @@ cdef class PlainPickle:
             if self.nodes[lists[i]].kind not in (LIST, MISSING):
                 raise Refused(f"has {what} that are not a list")
             count[i] = self.nodes[lists[i]].count
-        if counts.sum() > self.arena.size():
+        if counts.sum() > self.nodes.size() + MAX_REPEATS:
             raise Refused(f"expands without end: it repeats its {what} by reference")
         result = np.empty(counts.sum(), np.uint32)
         cdef uint32_t[::1] found = result
@@ -297,15 +346,19 @@ cdef class PlainPickle:
         cdef uint32_t[::1] found = result
         cdef unordered_map[uint32_t, uint32_t] positions
         cdef uint32_t node
+        cdef uint32_t* following  # a position, plus one
         cdef Py_ssize_t i
         values = []
         self.first_equal.resize(self.nodes.size())
         for i in range(len(nodes)):
+            if i % 65536 == 0:
+                PyErr_CheckSignals()
             node = self.unique(nodes[i], 0)
-            if not positions.count(node):
-                positions[node] = len(values)
+            following = &positions[node]
+            if not following[0]:
                 values.append(self.build(node))
-            found[i] = positions[node]
+                following[0] = len(values)
+            found[i] = following[0] - 1
         return result, values
 
     cdef inline uint32_t unique(self, uint32_t number, int depth) except? 0:
@@ -316,7 +369,7 @@ cdef class PlainPickle:
 
     cdef uint32_t look_up(self, uint32_t number, int depth) except 0:
         cdef Node node = self.nodes[number]
-        cdef string content
+        cdef string* content = &self.scratch
         cdef size_t at
         if depth > MAX_DEPTH:
             raise Refused("nests deeper than any snapshot does")
@@ -327,7 +380,7 @@ cdef class PlainPickle:
         else:
             content.assign(<char*>&node.payload, 8)
         content.push_back(node.kind)
-        cdef uint32_t* first = &self.by_content[content]
+        cdef uint32_t* first = &self.by_content[content[0]]
         if not first[0]:
             first[0] = number
         return first[0]

@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz_collectors.torch._plain_pickle import Refused
 from memviz_collectors.torch.settings import SMALL_BLOCK, SMALL_SEGMENT
 from memviz_collectors.torch.snapshot import EXPANDABLE, FAMILY, SMALL
 from memviz_collectors.torch.tables import Table, event_table, join, select
 from memviz_collectors.vocabulary import Action, Flag
+
+_MAX_SEGMENTS = 200_000  # at once on a device: 390 GiB in the smallest ones
 
 
 class _Range(NamedTuple):
@@ -29,6 +32,8 @@ class _Ranges:
         self._starts: list[int] = []
 
     def add(self, new: _Range) -> None:
+        if len(self.ranges) >= _MAX_SEGMENTS:
+            raise Refused(f"has over {_MAX_SEGMENTS:,} segments at once")
         self.cut(new.start, new.end)
         at = bisect_right(self._starts, new.start)
         if new.pool & EXPANDABLE:

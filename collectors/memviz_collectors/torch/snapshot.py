@@ -19,6 +19,7 @@ Nodes = NDArray[np.uint32]
 SMALL, EXPANDABLE, FAMILY = 1, 2, 4
 
 _MAX_DEVICES = 1024
+_MAX_FAMILIES = 10_000
 _SILENT = {"SNAPSHOT", "ANNOTATE"}  # these change no memory
 
 
@@ -84,7 +85,7 @@ class _Reader:
         settings = self.values(root, "allocator_settings")[1] or [None]
         if settings[0] is None and entries["action"].any():
             self.notes.append("The snapshot doesn't give the allocator's settings; the defaults are assumed.")
-        if self.data.field(root, "host_segments").any() and len(self.listed(root, "host_segments")):
+        if len(self.listed(root, "host_segments")):
             self.notes.append("Pinned host memory is in the snapshot, and is left out here.")
         families = list(self.families)
         return Snapshot(
@@ -186,6 +187,8 @@ class _Reader:
         if not (isinstance(pool_id, list) and len(pool_id) == 2 and all(type(n) is int for n in pool_id)):
             return 0
         name = f"private pool ({pool_id[0]}, {pool_id[1]})" if any(pool_id) else ""
+        if len(self.families) > _MAX_FAMILIES:
+            raise Refused(f"names over {_MAX_FAMILIES:,} private pools")
         return FAMILY * self.families.setdefault(name, len(self.families))
 
     def listed(self, records: Nodes, key: str) -> Nodes:
