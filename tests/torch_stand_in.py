@@ -35,8 +35,10 @@ class StandIn(ModuleType):
             get_allocator_backend=lambda: self.backend,
             device_count=lambda: 1,
             empty_cache=lambda: self._C._cuda_emptyCache(),
-            memory_reserved=lambda device: self.reserved,
-            memory_stats_as_nested_dict=lambda device: {"active": len(self.future)},
+            memory_stats_as_nested_dict=lambda device: {
+                "active": len(self.future),
+                "reserved_bytes": {"all": {"current": self.reserved}},
+            },
             mem_get_info=lambda device: (total - self.reserved, total),
             get_per_process_memory_fraction=lambda device: self.truth["fraction"],
             memory=SimpleNamespace(_snapshot=self._snapshot, _record_memory_history=self._record),

@@ -14,7 +14,7 @@ from memviz.formats import limits
 from memviz.progress import Task
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import format_size
-from memviz_collectors.torch._plain_pickle import PlainPickle, Refused
+from memviz_collectors.torch._unpickler import Refused, Unpickler
 from memviz_collectors.torch.conversion import Events, convert
 from memviz_collectors.torch.snapshot import Snapshot, read_snapshot
 
@@ -55,12 +55,12 @@ def read(file: BinaryIO, name: str) -> EventLog:
         ) from None
 
 
-def _load(file: BinaryIO) -> PlainPickle:
+def _load(file: BinaryIO) -> Unpickler:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     is_pickle = _PICKLE.match(file.read(2))
     file.seek(0)
-    data = PlainPickle(size)
+    data = Unpickler(size)
     if not is_pickle:
         data.feed(_json_as_pickle(file, size))
     with Task("Reading", size) as task:

@@ -14,6 +14,7 @@ from memviz.formats import read, torch_snapshot
 from memviz.replay import replay
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.torch._plain_pickle import PlainPickle
+from memviz_collectors.torch._unpickler import Unpickler
 from support import GIB, cli
 from torch_snapshots import real, unpickled
 
@@ -68,9 +69,10 @@ def as_lists(value):
 def test_plain_data_reads_as_the_standard_unpickler_reads_it_in_chunks_of_any_size(protocol):
     chance = random.Random(protocol)
     for value in [list(range(5000)), *(random_value(chance) for _ in range(100))]:
-        data, pickled, step = PlainPickle(), pickle.dumps(value, protocol), chance.choice([1, 7, 1000])
+        unpickler, pickled, step = Unpickler(), pickle.dumps(value, protocol), chance.choice([1, 7, 1000])
         for start in range(0, len(pickled), step):
-            data.feed(pickled[start : start + step])
+            unpickler.feed(pickled[start : start + step])
+        data = PlainPickle(unpickler)
         assert data.distinct(data.root())[1] == [as_lists(value)]
 
 

@@ -119,7 +119,8 @@ class TorchCollector:
     def _reserved(self) -> dict[int, int]:
         cuda = self._torch.cuda
         with suppress(Exception):
-            return {device: cuda.memory_reserved(device) for device in range(cuda.device_count())}
+            stats = map(cuda.memory_stats_as_nested_dict, range(cuda.device_count()))
+            return dict(enumerate(device["reserved_bytes"]["all"]["current"] for device in stats))
         return {}
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from memviz_collectors.torch._plain_pickle import PlainPickle
+from memviz_collectors.torch._unpickler import Unpickler
 from memviz_collectors.torch.snapshot import Snapshot, read_snapshot
 
 MAX_ENTRIES = 2_000_000  # for each device. With its stack, an entry takes about 1 KiB of host memory.
@@ -48,7 +48,7 @@ class History:
         if self._is_ours and is_quiet:
             self._last_seen = {}
         recorded.pop("external_annotations", None)
-        data = PlainPickle()
+        data = Unpickler()
         data.feed(pickle.dumps(recorded))
         return read_snapshot(data)
 

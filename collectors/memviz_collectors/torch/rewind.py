@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz_collectors.torch._plain_pickle import Refused
+from memviz_collectors.torch._unpickler import Refused
 from memviz_collectors.torch.settings import SMALL_BLOCK, SMALL_SEGMENT
 from memviz_collectors.torch.snapshot import EXPANDABLE, FAMILY, SMALL
 from memviz_collectors.torch.tables import Table, event_table, join, select

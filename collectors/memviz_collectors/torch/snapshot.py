@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz_collectors.sizes import MAX_SIZE
-from memviz_collectors.torch._plain_pickle import PlainPickle, Refused
+from memviz_collectors.torch._plain_pickle import PlainPickle
+from memviz_collectors.torch._unpickler import Refused, Unpickler
 from memviz_collectors.torch.frames import Stack, Stacks
 from memviz_collectors.torch.settings import read_settings
 from memviz_collectors.torch.tables import Table, select
@@ -56,9 +57,9 @@ class Snapshot:
     notes: list[str]
 
 
-def read_snapshot(data: PlainPickle) -> Snapshot:
+def read_snapshot(pickled: Unpickler) -> Snapshot:
     """Raises Refused if the data is no snapshot."""
-    return _Reader(data).read()
+    return _Reader(PlainPickle(pickled)).read()
 
 
 class _Reader:
