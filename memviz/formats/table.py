@@ -243,7 +243,8 @@ def _without_repeats(rows: NDArray[np.intp], values: NDArray[np.uint64], part: C
     keys = np.vstack([values, part["pool"][rows]])[:, order]
     telling = np.ones(len(rows), bool)
     telling[order[1:]] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
-    return rows[telling | (part["action"][rows] == Action.OOM) | (rows == rows.max(initial=0))]
+    telling |= (part["action"][rows] == Action.OOM) | (rows == rows.max(initial=0))
+    return rows[telling]
 
 
 def _filled_down(time: NDArray[np.int64], given: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -251,4 +252,4 @@ def _filled_down(time: NDArray[np.int64], given: NDArray[np.bool_]) -> NDArray[n
     if given.all():
         return time
     source = np.where(given, np.arange(len(time)), given.argmax())
-    return time.take(np.maximum.accumulate(source))
+    return time[np.maximum.accumulate(source)]
