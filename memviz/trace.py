@@ -132,11 +132,11 @@ class Trace:
         peaks = peaks_held(baseline.analysis) if baseline else None
         return budget.broken_by(self.analysis, self.findings(), peaks)
 
-    def export(self, path: PathLike, format: str | None = None) -> None:
-        """Writes the trace in the format that is named, or that the file's ending implies."""
+    def export(self, path: PathLike, format: str | None = None, device: int | None = None) -> list[str]:
+        """Writes the trace in the format that the name implies, and says what that format leaves out."""
         from memviz.export import export
 
-        export(self.analysis, path, format)
+        return export(self.analysis, path, format, device)
 
     def _repr_html_(self) -> str:
         return verdict_html(self.analysis, self.findings())
