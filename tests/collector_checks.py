@@ -438,17 +438,33 @@ def a_program_at_its_recursion_limit_is_still_recorded():
 
 
 @check
-def ctrl_c_reaches_the_program_and_loses_no_event():
-    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+def what_a_signal_handler_raises_reaches_the_program_and_loses_no_event():
+    def time_out(*_):
+        raise TimeoutError
+
     array(KIB)
     with recorded() as run:
-        for _ in range(20):
-            with suppress(KeyboardInterrupt):
+        for handler in [signal.default_int_handler, time_out] * 15:
+            signal.signal(signal.SIGVTALRM, handler)
+            with suppress(KeyboardInterrupt, TimeoutError):
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
                 for line in range(100_000):  # each is a new stack, the slowest thing that a recorder meets
                     exec(compile("\n" * (line % 500) + "pool.malloc(512)", "made-up.py", "exec"))
-                raise AssertionError("the interrupt was swallowed")
+                raise AssertionError("the exception was swallowed")
     assert_agrees_with(pool, run.final)
+
+
+@check
+def an_allocators_own_refusal_is_an_oom_of_the_pool_behind_it():
+    def capped(size):
+        if size > MIB:
+            raise MemoryError
+        return pool.malloc(size)
+
+    with recorded() as run, cp.cuda.using_allocator(capped), pytest.raises(MemoryError):
+        array(MIB)
+        array(2 * MIB)
+    assert (run.actions, run.peak["reserved"]) == ("reserve alloc free oom", MIB)
 
 
 @check

@@ -42,10 +42,9 @@ def run_recorded(
 def _closing_line(session: Session, template: str, others: int) -> str:
     writer, path = session.writer, naming.fill(template)
     if others:
-        pattern = naming.children_pattern(template)
-        return (
-            f"recorded this process in {path}, and {others:,} more beside it. Next: memviz summary {pattern}"
-        )
+        traces = [shlex.quote(path)] if writer.pools and path == template else []
+        command = " ".join(["memviz summary", *traces, naming.children_pattern(template)])
+        return f"recorded this process in {path}, and {others:,} more beside it. Next: {command}"
     if writer.pools:
         events = f"{writer.count:,} event{'' if writer.count == 1 else 's'}"
         return f"recorded {events} in {path}. Next: memviz summary {shlex.quote(path)}"

@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+import re
 
 from memviz_collectors.errors import MemvizError
 
@@ -46,7 +47,9 @@ def for_child(template: str, parents_rank: int | None) -> str:
 def children_pattern(template: str) -> str:
     """A glob pattern for the names that `for_child` gives."""
     stem, suffix = os.path.splitext(glob.escape(template))
-    return f"{stem}*{suffix}".replace("{pid}", "*").replace("{rank}", "*").replace("**", "*")
+    if "{pid}" in template or "{rank}" in template:
+        return re.sub(r"(\{pid\}|\{rank\})+", "*", stem + suffix)
+    return f"{stem}.[0-9]*{suffix}"
 
 
 def make_way(path: str, overwrite: bool) -> str:

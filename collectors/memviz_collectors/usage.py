@@ -30,7 +30,7 @@ def _device(writer: Writer, number: int, totals: dict[str, Any]) -> dict[str, An
         "largest_free": largest,
         "fragmentation": 1 - largest / free if free else 0.0,
     }
-    known = all(pool["has_segments"] for _, pool in pools)
+    known = any(pool["has_segments"] for _, pool in pools)
     return {
         "device": number,
         "peak": {**peak, "reserved": peak["reserved"] if known else None},

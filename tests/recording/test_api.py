@@ -149,6 +149,18 @@ def test_an_unknown_collector_is_refused_before_a_file_is_made():
     assert os.listdir() == []
 
 
+def test_usage_counts_blocks_outside_segments_as_the_summary_does():
+    writer = recording.begin("run.memviz", "program").writer
+    blind, seen = writer.pool(has_segments=False), writer.pool()
+    writer.event(Action.RESERVE, seen, 1000, 300)
+    for step in [(Action.ALLOC, blind, 5000, 70), (Action.ALLOC, seen, 1300, 9), (Action.FREE, blind, 5000)]:
+        writer.event(*step)
+        [usage], [summary] = memviz.usage()["devices"], Analysis(formats.read("run.memviz")).summary()
+        assert usage["final"].items() <= summary["final"].items()
+        assert usage["peak"].items() <= summary["peak"].items()
+        assert usage["device_allocations"] == summary["device_allocations"]
+
+
 def test_usage_agrees_with_the_summary_where_segments_are_expandable():
     writer = recording.begin("run.memviz", "program").writer
     pool = writer.pool(device=2, page_size=100)

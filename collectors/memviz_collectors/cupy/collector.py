@@ -19,6 +19,10 @@ from memviz_collectors.vocabulary import Action, Flag
 _BLOCK_UNIT = 512
 _CUDA_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy keeps from Python
 
+_UNKNOWN_POOL = "This CuPy's pool is built in a way that memviz doesn't know: only blocks are shown."
+_NESTED_POOL = "One pool takes its memory from another. Its segments are shown as that one's blocks."
+_ARENA = "An allocator hands out parts of larger allocations. Only the wholes are shown."
+
 
 class CupyCollector:
     def __init__(self, writer: Writer) -> None:
@@ -76,8 +80,7 @@ class CupyCollector:
                 return
             self._surveyed = True
             pools, unpooled = warm.survey()
-            # A pool that draws on another comes after it, so that its segments are known to be blocks.
-            for found in sorted(pools, key=lambda found: any(_is_pooled(s.memory) for s in found.segments)):
+            for found in pools:
                 self._adopt(found)
             for block in unpooled:
                 if not self._tracker.watches(block.memory):
@@ -87,7 +90,7 @@ class CupyCollector:
 
     def _adopt(self, found: warm.Pool) -> None:
         if any(_is_pooled(segment.memory) for segment in found.segments):
-            self._note_nested_pool()
+            self._writer.note(_NESTED_POOL)
             return
         tracker, pool = self._tracker, self._pools.of_cupy(found.pool, found.device)
         for segment in found.segments:
@@ -134,18 +137,15 @@ class CupyCollector:
     def _add_outside_known_segments(self, block: Any, requested: int, source: Any) -> None:
         chunk, tracker = internals.chunk_of(block), self._tracker
         if chunk is None:
-            self._writer.note(
-                "This CuPy's pool is built in a way that memviz doesn't know: only blocks are shown."
-            )
+            self._writer.note(_UNKNOWN_POOL)
             self._add_unpooled(block, requested, _handle(), 0)
             return
         if _is_pooled(chunk.mem) or tracker.watches(chunk.mem):
-            self._note_nested_pool()
+            self._writer.note(_NESTED_POOL)
             return
         pool = self._pools.of_cupy(source, block.device_id)
-        if (
-            chunk.prev is not None or chunk.next is not None
-        ):  # a new segment is never split, so this one is old
+        # A new segment is never split, so one that is must be untracked.
+        if chunk.prev is not None or chunk.next is not None:
             self._pools.set_untracked(pool, pool.untracked or self._unseen(pool))
             tracker.add_loose_block(block, pool.number, requested, _handle())
             return
@@ -161,9 +161,7 @@ class CupyCollector:
         if any(self._tracker.covers(owner, block.ptr) for owner in self._pools.owners()):
             return  # a pool's block in other clothes, logged when the pool handed it out
         if block.size - requested >= _BLOCK_UNIT:
-            self._writer.note(
-                "An allocator hands out parts of larger allocations. Only the wholes are shown."
-            )
+            self._writer.note(_ARENA)
             requested = block.size
         self._add_unpooled(block, requested, _handle(), 0)
 
@@ -174,11 +172,6 @@ class CupyCollector:
         )
         self._pools.grew(pool, event, tracker.reserved(pool.number))
 
-    def _note_nested_pool(self) -> None:
-        self._writer.note(
-            "One pool takes its memory from another. Its segments are shown as that one's blocks."
-        )
-
     def _on_oom(self, allocator: Any, requested: int, error: BaseException) -> None:
         if vars(error).get("_memviz_logged"):  # it is passing from one allocator up through another
             return
@@ -188,8 +181,10 @@ class CupyCollector:
             source = internals.device_pools(source).get(device)
         if isinstance(source, memory.SingleDeviceMemoryPool):
             pool, size = self._pools.of_cupy(source, device), -(-requested // _BLOCK_UNIT) * _BLOCK_UNIT
+        elif kind := _kind_made_by(allocator):
+            pool, size = self._pools.of_kind(kind, device), requested
         else:
-            pool, size = self._pools.of_kind(_kind_made_by(allocator), device), requested
+            pool, size = self._pools.last_used(device), requested
         pool.oom_event = self._writer.event(Action.OOM, pool.number, 0, size, requested, _handle())
         vars(error)["_memviz_logged"] = True
         self._pools.read(pool, pool.oom_event)
@@ -205,17 +200,14 @@ def _is_out_of_memory(outcome: Any) -> bool:
     return isinstance(outcome, MemoryError)
 
 
-def _kind_made_by(allocator: Any) -> type:
-    """The class of the block that a failed request would have got, as far as its allocator tells."""
-    source = getattr(allocator, "__self__", None)
-    kinds: list[tuple[bool, type]] = [
-        (allocator is memory._malloc, memory.Memory),
-        (allocator is memory.malloc_managed, memory.ManagedMemory),
-        (allocator is memory.malloc_async or isinstance(source, memory.MemoryAsyncPool), memory.MemoryAsync),
-        (isinstance(source, memory.PythonFunctionAllocator), memory.PythonFunctionAllocatorMemory),
-        (isinstance(source, memory.CFunctionAllocator), memory.CFunctionAllocatorMemory),
-    ]
-    return next((kind for matches, kind in kinds if matches), memory.UnownedMemory)
+def _kind_made_by(allocator: Any) -> Any:
+    """The class of the block that a failed request would have got, or None if its allocator isn't CuPy's."""
+    if allocator is memory._malloc:
+        return memory.Memory
+    if allocator is memory.malloc_managed:
+        return memory.ManagedMemory
+    is_async = isinstance(getattr(allocator, "__self__", None), memory.MemoryAsyncPool)
+    return memory.MemoryAsync if is_async or allocator is memory.malloc_async else None
 
 
 def _handle(stream: Any = None) -> int:

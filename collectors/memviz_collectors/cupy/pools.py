@@ -61,6 +61,13 @@ class Pools:
         name = "async" if kind is memory.MemoryAsync else kind.__name__
         return self._add((kind, device), device, None, name=name, family=name, has_segments=False)
 
+    def last_used(self, device: int) -> Pool:
+        """The best guess at where an allocator that memviz doesn't know was about to turn."""
+        pools = [pool for pool in list(self._known.values()) if pool.device == device]
+        if not pools:
+            return self.of_kind(memory.UnownedMemory, device)
+        return max(pools, key=lambda pool: self._writer.latest_event(pool.number))
+
     def _add(self, key: object, device: int, owner: weakref.ref[Any] | None, **fields: Any) -> Pool:
         with self._lock:
             if not self._known:

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 class Taps:
-    def __init__(self, on_error: Callable[[Exception], object]) -> None: ...
+    def __init__(self, on_error: Callable[[BaseException], object]) -> None: ...
     def on_call(
         self,
         function: object,

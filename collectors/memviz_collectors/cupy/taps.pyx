@@ -10,6 +10,8 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 import gc
+import sys
+from traceback import walk_tb
 
 from memviz_collectors.errors import MemvizError
 
@@ -119,6 +121,7 @@ cdef class _Slot:
 
 
 cdef list slots = []
+cdef set OBSERVERS_PACKAGES = {"memviz_collectors", "cupy", "cupy_backends", *sys.stdlib_module_names}
 
 
 cdef int raise_now(void* reference) noexcept:
@@ -140,18 +143,31 @@ cdef object call_with_room(observer, PyObject** args, size_t count):
         Py_SetRecursionLimit(Py_GetRecursionLimit() - 100)
 
 
+cdef bint is_the_programs(error) except -1:
+    """Ctrl-C, or whatever else a signal handler raised while an observer happened to be running."""
+    if not isinstance(error, Exception):
+        return True
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__)]
+    return not {module.partition(".")[0] for module in modules} <= OBSERVERS_PACKAGES
+
+
 cdef object observe(on_error, observer, PyObject** args, size_t count):
-    """Ctrl-C that lands in an observer belongs to the program, which gets it a moment later."""
     try:
         return call_with_room(observer, args, count)
-    except Exception as error:
-        on_error(error)
-        return None
     except BaseException as error:
+        if not is_the_programs(error):
+            on_error(error)
+            return None
         interruption = error.with_traceback(None)
-    replacement = observe(on_error, observer, args, count)
+    replacement = None
+    try:
+        replacement = call_with_room(observer, args, count)
+    except BaseException as error:
+        on_error(error)
+        if isinstance(interruption, Exception):  # it was no accident of timing, then
+            return None
     Py_INCREF(interruption)
-    Py_AddPendingCall(raise_now, <void*>interruption)
+    Py_AddPendingCall(raise_now, <void*>interruption)  # the program gets it a moment later
     return replacement
 
 

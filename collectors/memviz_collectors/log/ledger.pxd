@@ -1,6 +1,5 @@
 from libc.stdint cimport uint64_t
 from libcpp.map cimport map
-from libcpp.pair cimport pair
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
@@ -22,7 +21,7 @@ cdef struct Device:
 
 cdef struct Holdings:
     int device
-    unordered_map[uint64_t, pair[uint64_t, uint64_t]] blocks  # address: size, requested
+    unordered_map[uint64_t, Totals] blocks  # by address: what each adds to its device
     map[uint64_t, uint64_t] segments  # start: end
 
 
@@ -33,4 +32,5 @@ cdef class Ledger:
 
     cdef int add_pool(self, int device) except -1
     cdef int enter(self, const Event* event) except -1
+    cdef bint covers(self, Holdings* pool, uint64_t address) noexcept
     cdef uint64_t release(self, Holdings* pool, uint64_t start, uint64_t end) except? 0

@@ -23,8 +23,12 @@ cdef class Ledger:
     cdef int enter(self, const Event* event) except -1:
         cdef Holdings* pool = &self.pools[event.pool]
         cdef Device* device = &self.devices[pool.device]
+        cdef uint64_t own_segment
         if event.action == ALLOC:
-            pool.blocks[event.address] = pair[uint64_t, uint64_t](event.size, event.requested)
+            # As in a summary, a block outside every known segment is a segment of its own.
+            own_segment = 0 if self.covers(pool, event.address) else event.size
+            pool.blocks[event.address] = Totals(event.requested, event.size, own_segment)
+            device.now.reserved += own_segment
             device.now.allocated += event.size
             device.now.requested += event.requested
             device.peak.allocated = max(device.peak.allocated, device.now.allocated)
@@ -33,17 +37,22 @@ cdef class Ledger:
         elif event.action == FREE:
             block = pool.blocks.find(event.address)
             if block != pool.blocks.end():
-                device.now.allocated -= dereference(block).second.first
-                device.now.requested -= dereference(block).second.second
+                device.now.allocated -= dereference(block).second.allocated
+                device.now.requested -= dereference(block).second.requested
+                device.now.reserved -= dereference(block).second.reserved
                 pool.blocks.erase(block)
         elif event.action == RESERVE:
             pool.segments[event.address] = event.address + event.size
             device.now.reserved += event.size
-            device.peak.reserved = max(device.peak.reserved, device.now.reserved)
             device.device_allocations += not event.flags & INITIAL
         elif event.action == RELEASE:
             device.now.reserved -= self.release(pool, event.address, event.address + event.size)
+        device.peak.reserved = max(device.peak.reserved, device.now.reserved)
         return 0
+
+    cdef bint covers(self, Holdings* pool, uint64_t address) noexcept:
+        segment = pool.segments.upper_bound(address)
+        return segment != pool.segments.begin() and address < dereference(predecrement(segment)).second
 
     cdef uint64_t release(self, Holdings* pool, uint64_t start, uint64_t end) except? 0:
         """Cuts a range out of the segments, and returns how much of it they held."""
@@ -68,5 +77,5 @@ cdef class Ledger:
         cdef Holdings held = self.pools.at(pool)  # a copy, since making tuples may let a free in
         return (
             [(segment.first, segment.second) for segment in held.segments],
-            sorted([(block.first, block.first + block.second.first) for block in held.blocks]),
+            sorted([(block.first, block.first + block.second.allocated) for block in held.blocks]),
         )
