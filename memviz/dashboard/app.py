@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from dash import ClientsideFunction, Dash, Input, Output
-from flask import request
+from flask import Flask, request
 from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import RequestEntityTooLarge
 
 from memviz.dashboard import layout, pointer
 from memviz.dashboard.library import MAX_UPLOAD, Library
@@ -14,6 +15,7 @@ from memviz.dashboard.page import Page
 from memviz.dashboard.panels import PANELS
 from memviz.dashboard.view import View
 from memviz_collectors.errors import MemvizError
+from memviz_collectors.sizes import format_size
 
 _ASSETS = Path(__file__).with_name("assets")
 _INDEX = """<!DOCTYPE html>
@@ -50,7 +52,7 @@ def make_app(library: Library) -> Dash:
     )
     app.layout = layout.page(library)
     _add_callbacks(app, library)
-    _add_routes(app, library)
+    _add_routes(app.server, library)
     return app
 
 
@@ -62,7 +64,7 @@ def _add_callbacks(app: Dash, library: Library) -> None:
         app.callback(outputs, Input(f"ask-{name}", "data"), prevent_initial_call=True)(callback)
 
     def listen(function: str, *ends: Any, at_start: bool = False) -> None:
-        app.clientside_callback(
+        app.clientside_callback(  # type: ignore[no-untyped-call]
             ClientsideFunction("memviz", function), *ends, prevent_initial_call=not at_start
         )
 
@@ -76,19 +78,23 @@ def _add_callbacks(app: Dash, library: Library) -> None:
         listen("drawLegend", Input(f"{chart}-graph", "figure"))
 
 
-def _add_routes(app: Dash, library: Library) -> None:
-    @app.server.get("/revision")
+def _add_routes(server: Flask, library: Library) -> None:
+    @server.get("/revision")
     def revision() -> ResponseReturnValue:
         key = request.args.get("trace") or library.default() or ""
         return {"revision": library.revision(key, refresh=True)}
 
-    @app.server.post("/upload")
+    @server.post("/upload")
     def upload() -> ResponseReturnValue:
         request.max_content_length = MAX_UPLOAD
         try:
             return {"trace": library.upload(request.stream, request.args.get("name", ""))}
         except MemvizError as error:
             return {"error": str(error)}
+        except RequestEntityTooLarge:
+            return {
+                "error": f"The file is over {format_size(MAX_UPLOAD)}. Run `memviz dash FILE` instead."
+            }, 413
         except OSError as error:
             return {
                 "error": f"The upload can't be stored ({error.strerror}). Run `memviz dash FILE` instead."

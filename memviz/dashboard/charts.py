@@ -4,25 +4,24 @@ from typing import Any
 
 from dash import Output, dcc, html
 
-from memviz.dashboard.widgets import Node, box, data, text
-from memviz.plots.drawing import CONFIG, Drawing, as_json, message
+from memviz.dashboard.widgets import Node, box, data, span, text
+from memviz.plots.drawing import CONFIG, MARGIN, Drawing, as_json, message
 
-_CONFIG: Any = {**CONFIG, "displayModeBar": False, "doubleClick": False, "showTips": False}
+_CONFIG = {**CONFIG, "displayModeBar": False, "doubleClick": False, "showTips": False}
 
 
 def chart(name: str, title: Node, *controls: Node, zooms: bool = False, **options: Any) -> Node:
     blank = message("")
-    config = {**_CONFIG, "scrollZoom": True} if zooms else {**_CONFIG, "doubleClick": "reset"}
+    config: Any = _CONFIG | ({"scrollZoom": True} if zooms else {"doubleClick": "reset"})
     graph = dcc.Graph(
-        id=f"{name}-graph",
-        figure=as_json(blank.data, blank.layout),
-        config=config,
-        responsive=True,  # type: ignore[arg-type]
+        id=f"{name}-graph", figure=as_json(blank.data, blank.layout), config=config, responsive=True
     )
+    inset = "{t}px {r}px {b}px {l}px".format(**MARGIN)
+    marks = box("marks", id=f"{name}-marks", style={"inset": inset}) if zooms else None
     return html.Section(
         [
             html.Header([html.H2(title), *controls]),
-            box("plot", graph, id=f"{name}-plot", **data(chart=name if zooms else None)),
+            box("plot", graph, marks, id=f"{name}-plot", **data(chart=name if zooms else None)),
             html.Footer([box("legend", id=f"{name}-legend"), box("note", id=f"{name}-note")]),
         ],
         id=f"{name}-card",
@@ -38,7 +37,8 @@ def chart_outputs(name: str) -> list[Output]:
 
 def chart_values(drawing: Drawing) -> list[Any]:
     """The browser makes the legend from the traces' `meta`."""
-    note = " ".join(text(note) for note in (drawing.caveat, drawing.reduced) if note)
+    reduced = drawing.reduced and span("term", "Detail reduced", drawing.reduced)
+    note = [drawing.caveat and span("caveat", text(drawing.caveat), text(drawing.caveat)), reduced]
     margin = drawing.layout["margin"]
     height = {"--height": f"{drawing.height + margin['t'] + margin['b']}px"}
     return [as_json(drawing.data, drawing.layout), note, height]

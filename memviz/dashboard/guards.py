@@ -1,7 +1,7 @@
 """What keeps other sites away from the server, and the page away from other sites."""
 
 import gzip
-from urllib.parse import urlsplit
+import re
 
 from flask import Flask, Response, request
 
@@ -14,11 +14,8 @@ def _refusal(reason: str) -> Response:
     return Response(f"{reason}\n", 403, mimetype="text/plain")
 
 
-def _host_name(header: str) -> str | None:
-    try:
-        return urlsplit(f"//{header}").hostname
-    except ValueError:
-        return None
+def _host_name(header: str) -> str:
+    return re.sub(r":\d+$", "", header).strip("[]").lower()
 
 
 def guard(server: Flask, loopback_name: str | None) -> None:
@@ -55,7 +52,7 @@ def compress_scripts(server: Flask) -> None:
     @server.after_request
     def compress(response: Response) -> Response:
         large = response.status_code == 200 and not response.direct_passthrough
-        if large and request.path.endswith(".js") and "gzip" in request.accept_encodings:
+        if large and request.path.endswith(".js") and request.accept_encodings["gzip"]:
             response.set_data(gzip.compress(response.get_data(), 2))
             response.headers["Content-Encoding"] = "gzip"
             response.vary.add("Accept-Encoding")

@@ -30,7 +30,7 @@ class _File(NamedTuple):
 class Library:
     def __init__(self, paths: Sequence[str] = (), scheduler: str | None = None) -> None:
         self._scheduler = scheduler
-        folder = os.path.dirname(os.path.commonprefix(list(paths)))
+        folder = os.path.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071  (paths may be of mixed kinds)
         self.keys = {path: printable(path[len(folder) :].lstrip("/\\")) for path in paths}
         self._given = {key: _File(path, path) for path, key in self.keys.items()}
         self._uploads: dict[str, _File] = {}

@@ -24,7 +24,7 @@ class Memo:
 
     def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
         with self._lock:
-            slot = self._slots[key] = self._slots.pop(key, None) or _Slot()
+            slot = self._slots[key] = self._slots.pop(key, _Slot())
             if len(self._slots) > self._most:
                 del self._slots[next(iter(self._slots))]
         with slot.lock:

@@ -9,7 +9,7 @@ from memviz.dashboard.page import Page
 from memviz.dashboard.panels.block import lifetime
 from memviz.dashboard.panels.moment import figure_rows, when
 from memviz.dashboard.widgets import Node, box, facts, part_name, source_line, text
-from memviz.plots.raster import address_range
+from memviz.plots.raster import address_range, column_edges
 from memviz.terms import MEANINGS
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import format_size
@@ -23,13 +23,14 @@ class Pointer:
     def __init__(self, page: Page) -> None:
         self.scene, self._down = page.scene, page.view.number("down")
         self.window = window = page.window("timeline" if self._down is None else "map")
-        column = min(max(int((page.view.number("across") or 0) * window.width), 0), window.width - 1)
-        columns = column + np.array([-_REACH_PIXELS, 0, 1, _REACH_PIXELS + 1])
-        edges = window.axis.event_at(
-            np.linspace(*window.ends, window.width + 1)[columns.clip(0, window.width)]
-        )
-        self.event = int(self.scene.series.busiest(edges[1:3])[0])  # the one that the map shows here
-        self.near = int(edges[0]), int(edges[-1])
+        across, edges = min(max(page.view.number("across") or 0, 0), 1), column_edges(window)
+        column = min(int(across * (len(edges) - 1)), len(edges) - 2)
+        self.event = int(
+            self.scene.series.busiest(edges[column : column + 2])[0]
+        )  # the one that the map shows
+        (left, right), reach = window.ends, np.array([-_REACH_PIXELS, _REACH_PIXELS]) / window.width
+        first, last = window.axis.event_at(left + (across + reach) * (right - left)).tolist()
+        self.near: tuple[int, int] = first, last
 
     def _find(self, layer: str, reach: float = 0) -> int | None:
         space = self.scene.space

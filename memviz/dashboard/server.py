@@ -25,7 +25,7 @@ LOOPBACK = "127.0.0.1"
 _USUAL_PORTS = range(8050, 8070)
 
 
-class _QuietHandler(WSGIRequestHandler):
+class QuietHandler(WSGIRequestHandler):
     disable_nagle_algorithm = True
 
     def log(self, type: str, message: str, *args: Any) -> None:
@@ -65,7 +65,7 @@ def start(library: Library, host: str = LOOPBACK, port: int | None = None) -> tu
         guard(flask, host.lower() if address.is_loopback else None)
         compress_scripts(flask)
         server = make_server(
-            bound, 0, flask, threaded=True, request_handler=_QuietHandler, fd=listener.fileno()
+            bound, 0, flask, threaded=True, request_handler=QuietHandler, fd=listener.fileno()
         )
     threading.Thread(target=server.serve_forever, args=[0.1], daemon=True, name="memviz dashboard").start()
     name = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host

@@ -29,7 +29,7 @@ from memviz.plots.timeline import oom_rules
 _MOST_SHAPES = 4000  # beyond this a browser is slow to draw them one by one
 _MOST_DESCRIBED = 1000
 _REDUCED = "Each column shows its busiest moment, so blocks smaller than a pixel may be missing."
-_PLANNED = "This trace has no addresses, so blocks are shown where a static plan puts them."
+_PLANNED = "No addresses: blocks lie where a plan puts them."
 
 
 def painted_map(scene: Scene, window: Window, inks: Inks) -> Drawing:
@@ -102,9 +102,8 @@ def _bars(scene: Scene, window: Window, boxes: Boxes, rows: Any = ...) -> Json:
 def _blocks(scene: Scene, window: Window, rows: NDArray[np.intp], marker: Json) -> Json:
     blocks, names = scene.analysis.blocks[scene.space.ids[rows]], scene.analysis.sites.short_names
     sites = scene.analysis.site_of(blocks.born).tolist()
-    labels = {site: literal(names[site]) for site in set(sites)}
     texts = [
-        f"<b>{size_text(size)}</b> {labels[site]}<br>events {born:,} to "
+        f"<b>{size_text(size)}</b> {literal(names[site])}<br>events {born:,} to "
         + (f"{died:,}" if died < len(scene.log) else "the end")
         for size, site, born, died in zip(
             blocks.size.tolist(), sites, blocks.born.tolist(), blocks.died.tolist(), strict=True

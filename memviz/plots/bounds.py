@@ -29,10 +29,10 @@ def draw_bounds(scene: Scene) -> Drawing:
         "hovertext": [MEANINGS[name] for name in sizes],
         "hoverinfo": "text",
         "width": 0.62,
-        "marker": {"color": [FILLS["requested"], "#009E73", "#66778A"], "line": {"width": 0}},
+        "marker": {"color": [FILLS["requested"], "#009E73", INK], "line": {"width": 0}},
     }
     figure = frame(
         xaxis=size_axis(0, max(size or 0 for size in sizes.values()) * 1.18, fixedrange=True),
         yaxis=axis(autorange="reversed", showgrid=False, fixedrange=True),
     )
-    return Drawing([bars], figure, caveat=caveat, height=110)
+    return Drawing([bars], figure, caveat=caveat, height=72)

@@ -16,7 +16,8 @@ COLOURINGS = ("site", "stream", "size", "lifetime")
 
 _KINDS = (PART_COLOURS["requested"], "#009E73", "#56B4E9", "#7A5FC0", "#D8C63F", "#86D3B0")
 _RAMP = ("#C9DC4A", "#5EC26A", "#219C8C", "#2F72A8", "#5B4BA0")
-_OTHER = "#66778A"
+_OTHER = "#B9A9E3"
+_NEGLIGIBLE = 0.02  # of the picture
 
 
 class _Classes(NamedTuple):
@@ -40,15 +41,15 @@ def colour_blocks(analysis: Analysis, device: Device, by: str) -> Colouring:
 
 def _classify(analysis: Analysis, mine: NDArray[np.bool_], by: str) -> _Classes:
     log, blocks = analysis.log, analysis.blocks
+    areas = blocks.size * np.where(mine, blocks.died - np.maximum(blocks.born, analysis.start), 0.0).clip(0)
     if by == "size":
-        return _by_magnitude(blocks.size, mine, format_size, base=2)
+        return _by_magnitude(blocks.size, areas, format_size, base=2)
     if by == "lifetime":
         spans = blocks.lifetime_ns if log.meta.timed else blocks.died - blocks.born
         show = format_duration if log.meta.timed else "{:,} events".format
-        classes, names, colours = _by_magnitude(spans, mine & blocks.freed, show, base=10)
+        classes, names, colours = _by_magnitude(spans, areas * blocks.freed, show, base=10)
         classes[~blocks.freed] = len(names)
         return _Classes(classes, [*names, "never freed"], [*colours, _OTHER])
-    areas = blocks.size * np.where(mine, blocks.died - np.maximum(blocks.born, analysis.start), 0.0).clip(0)
     if by == "stream":
         return _by_kind(blocks.stream, areas, lambda at: f"stream {log.streams[at]:#x}", "other streams")
     names = analysis.sites.short_names
@@ -66,17 +67,17 @@ def _by_kind(kinds: NDArray[Any], areas: NDArray[Any], name: Callable[[int], str
 
 
 def _by_magnitude(
-    values: NDArray[Any], counted: NDArray[np.bool_], show: Callable[[int], str], base: int
+    values: NDArray[Any], areas: NDArray[Any], show: Callable[[int], str], base: int
 ) -> _Classes:
-    """Classes part at powers of `base`, spread over the values that occur."""
-    present = values[counted]
-    least, most = (int(present.min()), int(present.max())) if len(present) else (0, 0)
-    powers = [base**power for power in range(64) if least < base**power <= most]
-    if not powers:
+    """Classes part at powers of `base`, spread over the values that cover the picture."""
+    most = int(values[areas > 0].max(initial=0))
+    powers = np.array([base**power for power in range(64) if base**power <= most], values.dtype)
+    below = np.bincount(powers.searchsorted(values, "right"), areas, len(powers) + 1).cumsum()
+    limits = powers[below[:-1] > _NEGLIGIBLE * below[-1]]
+    if not len(limits):
         return _Classes(np.zeros(len(values), np.uint8), [f"up to {show(most)}"], [_RAMP[3]])
-    spread = np.linspace(0, len(powers) - 1, len(_RAMP) + 1)[1:-1]
-    limits = powers if len(powers) < len(_RAMP) else [powers[round(at)] for at in spread]
-    classes = np.array(limits, values.dtype).searchsorted(values, "right").astype(np.uint8)
-    shades = np.linspace(0, len(_RAMP) - 1, len(limits) + 1)
-    names = [f"under {show(limits[0])}", *(f"from {show(limit)}" for limit in limits)]
-    return _Classes(classes, names, [_RAMP[round(shade)] for shade in shades])
+    if len(limits) >= len(_RAMP):
+        limits = limits[np.linspace(0, len(limits) - 1, len(_RAMP) - 1).round().astype(int)]
+    names = [f"under {show(int(limits[0]))}", *(f"from {show(limit)}" for limit in limits.tolist())]
+    colours = [_RAMP[round(shade)] for shade in np.linspace(0, len(_RAMP) - 1, len(names))]
+    return _Classes(limits.searchsorted(values, "right").astype(np.uint8), names, colours)

@@ -22,13 +22,13 @@ GRID = "rgba(128,140,155,0.18)"
 CLEAR = "rgba(0,0,0,0)"
 DARK = "#1f2730"
 ALARM = "#d6204b"
-ACCENT = "#E69F00"
 FONT = "Inter, system-ui, -apple-system, 'Segoe UI', sans-serif"
-RING = {"symbol": "circle-open", "size": 13, "color": ACCENT, "line": {"width": 2.2}}
 MARGIN = {"l": 68, "r": 16, "t": 8, "b": 26}
 CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
-CACHED_OPACITY = 0.5  # idle memory stays in the background
+CACHED_OPACITY = 0.45  # idle memory stays in the background
+
+_DASHES = {"solid": "solid", "dash": "5px,4px", "dot": "2px,3px"}
 
 # plotly reads labels as HTML, `%{…}` as a template and `$…$` as TeX.
 _MARKUP = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "%": "&#37;", "$": "&#36;"})
@@ -61,7 +61,8 @@ def _packed(value: Any) -> Any:
     return {"dtype": "f8", "bdata": base64.b64encode(value.astype("<f8").tobytes()).decode()}
 
 
-def literal(text: object, longest: int = 120) -> str:
+@lru_cache(maxsize=4096)
+def literal(text: str, longest: int = 120) -> str:
     """Text from a trace, so that plotly shows it as it is."""
     shown = printable(text)
     return (shown if len(shown) <= longest else f"{shown[: longest - 1]}…").translate(_MARKUP)
@@ -107,9 +108,10 @@ def rule(x: Any, y: Any, key: Json, colour: str, dash: str = "solid") -> list[Js
         "hoverinfo": "skip",
         "legendgroup": key["name"],
     }
+    halo = 3 if dash == "solid" else 1 if colour == DARK else 0
     return [
-        line | {"line": {"color": "rgba(255,255,255,0.75)", "width": 2.6 if dash == "solid" else 1.2}},
-        line | {"line": {"color": colour, "width": 1.4, "dash": dash}, **key},
+        line | {"line": {"color": "rgba(255,255,255,0.75)", "width": halo}},
+        line | {"line": {"color": colour, "width": 1.3, "dash": _DASHES[dash]}, **key},
     ]
 
 

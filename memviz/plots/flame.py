@@ -22,6 +22,7 @@ MEASURES = {
 
 _MOST_STACKS = 400
 _MOST_FRAMES = 14
+_LETTERS_ACROSS = 165
 
 
 @dataclass
@@ -75,10 +76,9 @@ def draw_flame(scene: Scene, by: str) -> Drawing:
         "parents": parents,
         # Each box adds only what its calls don't cover, since sums of floats may not match to the byte.
         "values": [float(call.bytes - sum(inner.bytes for inner in call.calls.values())) for call in calls],
-        "labels": [literal(_label(call.frame) if call.frame else f"all bytes {measure}") for call in calls],
-        "text": [size_text(call.bytes) for call in calls],
+        "labels": [_fitted(call, root, measure) for call in calls],
         "hovertext": [_described(call, root) for call in calls],
-        "texttemplate": "%{label}  <b>%{text}</b>",
+        "texttemplate": "%{label}",
         "hovertemplate": "%{hovertext}<extra></extra>",
         "tiling": {"orientation": "v", "pad": 2},
         "leaf": {"opacity": 1},
@@ -94,6 +94,16 @@ def draw_flame(scene: Scene, by: str) -> Drawing:
     reduced = f"Only the {_MOST_STACKS} largest of {len(ranked):,} stacks are drawn."
     height = 28 * (max(name.count(".") for name in names) + 1)
     return Drawing([trace], figure, reduced if len(ranked) > _MOST_STACKS else None, height=height)
+
+
+def _fitted(call: _Call, root: _Call, measure: str) -> str:
+    """The fullest label that fits the box, or else the shortest, which shows after a zoom."""
+    size, room = size_text(call.bytes), call.bytes / root.bytes * _LETTERS_ACROSS - 2
+    if call.frame is None:
+        return f"all bytes {measure}  <b>{size}</b>"
+    short = _label(call.frame._replace(function=""))
+    name = next((name for name in (_label(call.frame), short) if len(name + size) + 2 <= room), None)
+    return f"{literal(name)}  <b>{size}</b>" if name else literal(short)
 
 
 def _described(call: _Call, root: _Call) -> str:

@@ -52,7 +52,7 @@ def draw_holes(scene: Scene, event: int) -> Drawing:
     data.append(
         {"type": "scatter", "mode": "text", "x": powers + 0.5, "y": totals, "hoverinfo": "skip", **above}
     )
-    top = float(totals.max()) * 1.2
+    top = float(totals.max()) * 1.3
     if failed:
         line = {
             "x": [float(np.log2(float(failed)))] * 2,
@@ -65,7 +65,7 @@ def draw_holes(scene: Scene, event: int) -> Drawing:
     x = axis(tickvals=ticks, ticktext=[size_text(2**at) for at in ticks], showgrid=False, fixedrange=True)
     figure = frame(
         xaxis=x | {"range": [int(powers[0]) - 0.3, last + 0.3]},
-        yaxis=size_axis(0, top, 4, fixedrange=True),
+        yaxis=size_axis(0, top, 3, fixedrange=True),
         barmode="stack",
     )
     return Drawing(data, figure, height=180)

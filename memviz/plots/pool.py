@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from memviz.analysis.layout import Layout
+from memviz.analysis.layout import Holes, Layout
 from memviz.plots.colouring import Colouring
 from memviz.plots.drawing import (
-    ACCENT,
     CLEAR,
+    DARK,
     FILLS,
     INK,
     MARGIN,
-    RING,
     Drawing,
     Json,
     axis,
@@ -30,23 +29,25 @@ from memviz.plots.scene import Scene
 from memviz.text import counted
 
 _ROWS = 20  # about: wrapping leaves some rows part empty
+_LEAST_ROWS = 4  # of room, or a lone segment would fill the picture
 _MOST_SEGMENTS = 600
 _MOST_PIECES = 900
 _MOST_PINS = 40
 _GAP = 0.004  # between segments, and the least width of one, as shares of a row
+_OVERHANG = 1.025  # a row may be this much longer than the longest segment
 _BAR = 0.66  # of a row's height
 _STRANDED, _CACHED, _BLOCK = range(3)
 
 
 class _Pieces(NamedTuple):
-    """Blocks and holes. A piece that stands for several small ones has a `count` above 1."""
+    """Blocks and holes. A piece that stands for several small ones has that many `members`."""
 
     segment: NDArray[Any]
     start: NDArray[Any]  # in bytes from the segment's
     size: NDArray[Any]
     kind: NDArray[Any]
     block: NDArray[Any]  # a row of the layout's blocks, or -1
-    count: NDArray[Any]
+    members: NDArray[Any]
 
     def take(self, rows: Any) -> "_Pieces":
         return _Pieces(*(column[rows] for column in self))
@@ -56,13 +57,14 @@ def _joined(*parts: _Pieces) -> _Pieces:
     return _Pieces(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _pieces(layout: Layout) -> _Pieces:
+def _pieces(layout: Layout, shown: NDArray[np.bool_]) -> _Pieces:
     """A hole of an expandable segment is cached in its whole pages, and stranded before and after them."""
-    segments, holes, blocks = layout.segments, layout.holes, layout.blocks
+    segments, blocks, rows = layout.segments, layout.blocks, np.flatnonzero(shown[layout.holes.segment])
+    holes = Holes(*(column[rows] for column in layout.holes))
     start = holes.address - segments.address[holes.segment]
     page = np.maximum(segments.page_size[holes.segment], 1)
     lead = np.where(holes.cached > 0, (page - start % page) % page, holes.size)
-    inside = np.flatnonzero(layout.segment_of >= 0)
+    inside = np.flatnonzero((layout.segment_of >= 0) & shown[layout.segment_of])
     segment = layout.segment_of[inside]
 
     def part(segment: Any, start: Any, size: Any, kind: int, block: Any = -1) -> _Pieces:
@@ -95,25 +97,31 @@ def _merged(pieces: _Pieces, cell: float) -> _Pieces:
     return _joined(pieces.take(pieces.size >= cell), merged.take(counts > 0))
 
 
+def _largest_first(sizes: NDArray[np.uint64], most: int) -> NDArray[np.intp]:
+    least = np.partition(sizes, -most)[-most] if len(sizes) > most else 0
+    rows = np.flatnonzero(sizes >= least)
+    return rows[np.argsort(~sizes[rows], kind="stable")[:most]]
+
+
 class _Flow:
     """Where each segment lies: its row, its left end, and by how much a tiny one is stretched."""
 
     def __init__(self, sizes: NDArray[np.uint64]) -> None:
-        self.shown = np.argsort(~sizes, kind="stable")[:_MOST_SEGMENTS]
+        self.shown = _largest_first(sizes, _MOST_SEGMENTS)
         self.bytes = float(sizes[self.shown].sum(dtype=float))
         self.width = max(float(sizes.max()), self.bytes / _ROWS * 1.1)
         self.row, self.left = np.full(len(sizes), -1), np.zeros(len(sizes))
         self.stretch = np.maximum(2 * _GAP * self.width / sizes, 1)
         self.sizes_by_row: list[list[int]] = []
-        left = np.inf
-        for segment, size in zip(self.shown.tolist(), sizes[self.shown].tolist(), strict=True):
-            drawn = max(size, 2 * _GAP * self.width)
-            if left + drawn > self.width * 1.02:
-                left = 0
-                self.sizes_by_row.append([])
-            self.sizes_by_row[-1].append(size)
-            self.row[segment], self.left[segment] = len(self.sizes_by_row) - 1, left
-            left += drawn + _GAP * self.width
+        drawn = (sizes * self.stretch)[self.shown]
+        ends = np.cumsum(drawn + _GAP * self.width)
+        starts, first = np.append(0, ends[:-1]), 0
+        while first < len(ends):
+            stop = int(ends.searchsorted(starts[first] + self.width * _OVERHANG, "right"))
+            row = self.shown[first:stop]
+            self.row[row], self.left[row] = len(self.sizes_by_row), starts[first:stop] - starts[first]
+            self.sizes_by_row.append(sizes[row].tolist())
+            first = stop
 
     def labels(self) -> Iterator[str]:
         for sizes in self.sizes_by_row:
@@ -147,8 +155,8 @@ class PoolPlot:
             return message("This trace shows no segments, so there is no pool to draw.")
         if not len(sizes):
             return message("The pool holds no segments at this moment.")
-        flow, pieces = _Flow(sizes), _pieces(layout)
-        pieces, reduced = pieces.take(flow.row[pieces.segment] >= 0), []
+        flow, reduced = _Flow(sizes), []
+        pieces = _pieces(layout, flow.row >= 0)
         if len(pieces.size) > _MOST_PIECES:
             pieces = _merged(pieces, flow.bytes / _MOST_PIECES * 2)
             reduced.append("Small neighbours are merged.")
@@ -164,21 +172,30 @@ class PoolPlot:
             *self._rings(flow, highlighted),
         ]
         rows = len(flow.sizes_by_row)
-        y = axis(range=[rows - 0.5, -0.75], tickvals=list(range(rows)), ticktext=list(flow.labels()))
+        y = axis(
+            range=[max(rows, _LEAST_ROWS) - 0.5, -0.75],
+            tickvals=list(range(rows)),
+            ticktext=list(flow.labels()),
+        )
         figure = frame(
-            xaxis=size_axis(0, flow.width * 1.025, 8, showgrid=False, minallowed=0),
+            xaxis=size_axis(0, flow.width * _OVERHANG, 8, showgrid=False, minallowed=0),
             yaxis=y | {"showgrid": False, "fixedrange": True},
             barmode="overlay",
             margin=MARGIN | {"l": 104},
         )
-        return Drawing(data, figure, " ".join(reduced) or None, height=rows * (24 if rows > 8 else 40) + 12)
+        return Drawing(
+            data,
+            figure,
+            " ".join(reduced) or None,
+            height=max(rows, _LEAST_ROWS) * (22 if rows > 8 else 40) + 12,
+        )
 
     def _holes(self, flow: _Flow, pieces: _Pieces) -> Iterator[Json]:
         for kind, part in ((_STRANDED, "stranded"), (_CACHED, "cached")):
             holes = pieces.take(pieces.kind == kind)
             texts = [
                 f"<b>{size_text(size)}</b> {part}" + (f" in {count:,} holes" if count > 1 else "")
-                for size, count in zip(holes.size.tolist(), holes.count.tolist(), strict=True)
+                for size, count in zip(holes.size.tolist(), holes.members.tolist(), strict=True)
             ]
             if texts:
                 style = {"marker": {"color": FILLS[part], "line": {"width": 0}}, **keyed(part, FILLS[part])}
@@ -187,8 +204,7 @@ class PoolPlot:
     def _sites(self, rows: NDArray[Any]) -> list[str]:
         analysis = self.scene.analysis
         sites = analysis.site_of(self.layout.blocks.born[rows]).tolist()
-        names = {site: literal(analysis.sites.short_names[site]) for site in set(sites)}
-        return [names[site] for site in sites]
+        return [literal(analysis.sites.short_names[site]) for site in sites]
 
     def _blocks(self, flow: _Flow, pieces: _Pieces) -> Iterator[Json]:
         pieces, colouring = pieces.take(pieces.kind == _BLOCK), self.colouring
@@ -196,7 +212,7 @@ class PoolPlot:
         classes = colouring.classes[ids]
         for number in np.unique(classes).tolist():
             blocks, colour = pieces.take(classes == number), colouring.colours[number]
-            columns = blocks.size.tolist(), blocks.count.tolist(), self._sites(blocks.block)
+            columns = blocks.size.tolist(), blocks.members.tolist(), self._sites(blocks.block)
             texts = [
                 f"<b>{size_text(size)}</b> "
                 + (f"in {count:,} blocks, one from {site}" if count > 1 else site)
@@ -214,7 +230,7 @@ class PoolPlot:
         """The rows of the weightiest blocks that are drawn."""
         segment = self.layout.segment_of
         rows = np.flatnonzero((weights > 0) & (segment >= 0) & (flow.row[segment] >= 0))
-        return rows[np.argsort(weights[rows])[-_MOST_PINS:]]
+        return rows[_largest_first(weights[rows], _MOST_PINS)]
 
     def _points(self, flow: _Flow, rows: NDArray[np.intp], lift: float) -> Json:
         blocks, segment = self.layout.blocks[rows], self.layout.segment_of[rows]
@@ -245,8 +261,6 @@ class PoolPlot:
         if np.size(highlighted) and len(
             rows := self._largest(flow, blocks.size * np.isin(blocks.ids, highlighted))
         ):
-            yield (
-                self._points(flow, rows, 0.0)
-                | {"marker": RING, "hoverinfo": "skip"}
-                | keyed("highlighted", ACCENT, "ring")
-            )
+            marker = {"symbol": "circle-open", "size": 13, "color": DARK, "line": {"width": 1.8}}
+            style = {"uid": "rings", "marker": marker, "hoverinfo": "skip"}  # a stylesheet finds them by uid
+            yield self._points(flow, rows, 0.0) | style | keyed("highlighted", DARK, "ring")

@@ -51,7 +51,11 @@ def draw_ranks(ranks: Sequence[RankBar]) -> Drawing:
         data.append({"type": "scatter", "mode": "markers", "marker": marker, **places, **key})
     ticks = list(range(0, len(ranks), -(-len(ranks) // _MOST_LABELS)))
     x = axis(
-        tickvals=ticks, ticktext=[literal(ranks[at].name, 20) for at in ticks], tickangle=0, fixedrange=True
+        tickvals=ticks,
+        ticktext=[literal(ranks[at].name, 20) for at in ticks],
+        tickangle=0,
+        showgrid=False,
+        fixedrange=True,
     )
     y = size_axis(0, top * 1.12, 4, fixedrange=True)
     return Drawing(data, frame(xaxis=x, yaxis=y, barmode="overlay", bargap=0.25, hovermode="x"), height=130)

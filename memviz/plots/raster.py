@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,9 @@ from memviz.terms import PART_COLOURS
 # Places in the palette. A class of blocks has four: plain or dimmed, each with a darker edge after it.
 CACHED, STRANDED, ROUNDING, OUTLINE, FIRST_CLASS = 1, 2, 3, 4, 5
 _EDGE, _DIMMED, _INKS_A_CLASS = 1, 2, 4
-_DIMMED_OPACITY = 0.45
+_DIMMED_OPACITY = 0.3
+_EVENTS_AT_FULL_WIDTH = 200_000
+_WIDEST_COLUMN = 6  # pixels
 
 
 class Inks(NamedTuple):
@@ -54,12 +57,18 @@ def address_range(scene: Scene, window: Window) -> tuple[float, float]:
     return (low, high) if high - low >= max(1, high / 2**40) else (0, top)
 
 
+def column_edges(window: Window) -> NDArray[np.int64]:
+    """With millions of events in view, columns are a few pixels wide: finer ones would only add noise."""
+    events = int(np.ptp(window.edges(1)))
+    return window.edges(window.width // min(math.isqrt(events // _EVENTS_AT_FULL_WIDTH) + 1, _WIDEST_COLUMN))
+
+
 def paint(scene: Scene, window: Window, inks: Inks) -> tuple[NDArray[np.uint8], bool]:
     """The pixels, and whether any block may be missing from them.
 
     Each column is the exact state at one moment: that of its events at which most was requested.
     """
-    space, edges = scene.space, window.edges(window.width)
+    space, edges = scene.space, column_edges(window)
     low, high = (address / space.unit for address in address_range(scene, window))
     canvas = Canvas(scene.series.busiest(edges).astype(np.int32), low, high, window.height)
     space.filed_segments.paint(canvas, Brush(CACHED))

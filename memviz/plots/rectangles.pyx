@@ -27,6 +27,9 @@ cdef struct Rectangle:
     uint64_t low, high
     int32_t born, died, id
 
+cdef struct Extent:
+    uint64_t low, high
+
 cdef struct Pixels:
     int top, bottom, left, right
 
@@ -122,6 +125,7 @@ cdef class Brush:
 cdef class Rectangles:
     cdef vector[Rectangle] shapes  # by node, then by birth
     cdef vector[uint64_t] keys  # of the nodes that hold any
+    cdef vector[Extent] extents  # how far each node's rectangles reach
     cdef vector[int64_t] starts  # where each node's rectangles begin, and where the last ones end
 
     def __init__(
@@ -129,6 +133,7 @@ cdef class Rectangles:
         const int32_t[::1] died, const int32_t[::1] ids,
     ):
         cdef int64_t at, row
+        cdef Extent* extent
         cdef uint64_t[::1] keys = np.zeros(low.shape[0], np.uint64)
         for row in range(low.shape[0]):
             if low[row] < high[row] and born[row] < died[row]:
@@ -142,6 +147,9 @@ cdef class Rectangles:
             if self.keys.empty() or self.keys.back() != keys[row]:
                 self.keys.push_back(keys[row])
                 self.starts.push_back(self.shapes.size())
+                self.extents.push_back(Extent(low[row], high[row]))
+            extent = &self.extents.back()
+            extent.low, extent.high = min(extent.low, low[row]), max(extent.high, high[row])
             self.shapes.push_back(Rectangle(low[row], high[row], born[row], died[row], ids[row]))
         self.starts.push_back(self.shapes.size())
 
@@ -168,6 +176,9 @@ cdef class Rectangles:
         cdef int64_t at = self.starts[node], stop = self.starts[node + 1]
         cdef const Rectangle* shape
         cdef Pixels box
+        cdef Extent extent = self.extents[node]
+        if not hairlines and canvas.rows_above(extent.high) == canvas.rows_above(extent.low):
+            return
         box.right = 0
         while box.right < canvas.width:
             at = self.outliving(at, stop, canvas.events[box.right])

@@ -10,6 +10,8 @@ from memviz.analysis.devices import Device
 from memviz.analysis.figures import Figures, Timeline
 from memviz.plots.pyramid import Pyramid
 
+_EVENTS_A_COLUMN = 6  # up to this many, on average, are all drawn
+
 
 class Series:
     """Rows are the device's own events. A first row of zeros stands for the time before them."""
@@ -50,7 +52,8 @@ class Series:
     @cached_property
     def _extremes_of_holes(self) -> list[Pyramid]:
         in_order = self._figures.fragmentation.view(np.uint64)  # floats from 0 up sort as their bits do
-        return [Pyramid(in_order), Pyramid(self._figures.largest_free)]
+        columns = in_order, self._figures.largest_free
+        return [Pyramid(column, lowest) for column in columns for lowest in (False, True)]
 
     def busiest(self, edges: NDArray[np.int64]) -> NDArray[np.int64]:
         """Between each event and the next of `edges`, the one after which most is requested."""
@@ -60,11 +63,11 @@ class Series:
         """Events from the first of `edges` to the last, and whether any were left out.
 
         Between two edges it keeps the real events at which requested, reserved and stranded bytes peak
-        and requested bytes are least (with `holes`: at which fragmentation and the largest hole peak).
+        and requested bytes are least (with `holes`: the extremes of fragmentation and the largest hole).
         """
         rows = self._rows(edges)
         pyramids = self._extremes_of_holes if holes else self._extremes
-        reduced = bool(rows[-1] - rows[0] > len(rows) * len(pyramids))
+        reduced = bool(rows[-1] - rows[0] > len(rows) * _EVENTS_A_COLUMN)
         if reduced:
             kept = np.sort(np.concatenate([rows, *(pyramid.pick(rows) for pyramid in pyramids)]))
             kept = kept[np.append(True, kept[1:] != kept[:-1])]

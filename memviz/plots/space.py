@@ -25,6 +25,10 @@ class Boxes(NamedTuple):
     born: NDArray[np.int32]
     died: NDArray[np.int32]
 
+    @classmethod
+    def unplaced(cls, born: NDArray[np.int32], died: NDArray[np.int32]) -> "Boxes":
+        return cls(np.zeros(len(born), np.uint64), np.zeros(len(born), np.uint64), born, died)
+
     def filed(self, ids: NDArray[Any] | None = None) -> Rectangles:
         return Rectangles(*self, (np.arange(len(self.low)) if ids is None else ids).astype(np.int32))
 
@@ -81,8 +85,8 @@ class Space:
             placed = _Ranges(blocks.address, blocks.size)
         mapped, count = _Ranges(segments.address, segments.size).take(rows), len(log.pools)
         self.ids = blocks.ids
-        self.blocks = Boxes(*np.zeros((2, len(blocks)), np.uint64), blocks.born, blocks.died)
-        self.segments = Boxes(*np.zeros((2, len(rows)), np.uint64), segments.born[rows], segments.died[rows])
+        self.blocks = Boxes.unplaced(blocks.born, blocks.died)
+        self.segments = Boxes.unplaced(segments.born[rows], segments.died[rows])
         pools = zip(_by_pool(segments.pool[rows], count), _by_pool(blocks.pool, count), strict=True)
         self._squeeze(mapped, placed, [(..., ...)] if self.planned else list(pools))
         pages = np.array([pool.page_size // self.unit for pool in log.pools], np.uint64)
@@ -112,7 +116,7 @@ class Space:
         """The rows in `blocks` of those of these ids that are in this space."""
         rows = self.ids.searchsorted(ids)
         inside = rows < len(self.ids)
-        return rows[inside][self.ids[rows[inside]] == ids[inside]]
+        return np.compress(self.ids[rows[inside]] == ids[inside], rows[inside])
 
     @cached_property
     def filed_blocks(self) -> Rectangles:

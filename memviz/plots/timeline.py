@@ -73,7 +73,7 @@ class TimelinePlot:
             hovermode="x unified",
         )
         beyond = [f"{name} {size_text(size)}" for name, size in ceilings.items() if size and name not in near]
-        caveat = f"Above the picture: {', '.join(beyond)}." if beyond else None
+        caveat = f"Off the scale: {', '.join(beyond)}." if beyond else None
         return Drawing(data, layout, _REDUCED if reduced else None, caveat)
 
     def over(self, recorded: Scene) -> Drawing:

@@ -6,6 +6,7 @@ from memviz.dashboard.panels import (
     compare,
     findings,
     header,
+    marks,
     moment,
     pictures,
     ranks,
@@ -16,6 +17,19 @@ from memviz.dashboard.panels import (
 
 PANELS = {
     panel.name: panel
-    for module in (header, verdict, findings, pictures, moment, block, sites, advice, what_if, compare, ranks)
+    for module in (
+        header,
+        verdict,
+        findings,
+        pictures,
+        marks,
+        moment,
+        block,
+        sites,
+        advice,
+        what_if,
+        compare,
+        ranks,
+    )
     for panel in module.PANELS
 }

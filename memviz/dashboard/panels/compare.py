@@ -11,7 +11,6 @@ from memviz.dashboard.panel import RECORDED, Panel, children
 from memviz.dashboard.study import Study
 from memviz.dashboard.widgets import Node, box, data, notes, notice, select, span, table, term, text
 from memviz.findings.comparison import Change, DeviceComparison, compare, unmatched
-from memviz.findings.verdict import origin
 from memviz.plots.drawing import message
 from memviz.plots.scene import Window
 from memviz.plots.timeline import TimelinePlot
@@ -89,7 +88,8 @@ def _pickers(page: Page) -> list[Node]:
 def _timeline(study: Study, device: int, most: int) -> list[Any]:
     scene = study.scene(device)
     drawing = TimelinePlot(scene, Window(scene.axis(), width=520, height=180), hover=True).compact(most)
-    drawing.caveat = origin(study.log).removeprefix(f"{study.log.name} · ")
+    meta = study.log.meta
+    drawing.caveat = ", ".join(["predicted"] * bool(meta.prediction) + ["virtual GPU"] * meta.virtual)
     return chart_values(drawing)
 
 

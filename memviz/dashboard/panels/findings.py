@@ -2,23 +2,30 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from dash import html
 
+from memviz.analysis.figures import totals_by
+from memviz.analysis.sites import NO_STACK
 from memviz.dashboard.page import Page
 from memviz.dashboard.panel import MAIN_TABS, SHOWN, Panel, children
-from memviz.dashboard.widgets import Node, box, facts, link, notes, notice, source_line, span, text
+from memviz.dashboard.widgets import Node, box, facts, link, notes, notice, source_line, span, term, text
 from memviz.findings.finding import Finding, Row
+from memviz.findings.verdict import format_share
+from memviz.plots.scene import Scene
 from memviz.text import counted
 from memviz_collectors.sizes import format_size
 
 _MOST_FINDINGS = 30
 _BLOCKS_LISTED = 3
+_SITES_LISTED = 6
 _WHOLE_RUN = dict.fromkeys(("from", "to", "low", "high", "block", "site"))
 
 
 def finding_head(finding: Finding, aside: str | None = None) -> list[Node]:
     kind = "out of memory" if finding.kind == "oom" else finding.kind.replace("_", " ")
-    line = source_line(finding.place or finding.site, finding.source, finding.site) if finding.site else None
+    named = finding.site not in (None, NO_STACK)
+    line = source_line(finding.place or str(finding.site), finding.source, finding.site) if named else None
     return [
         box(
             "kind",
@@ -72,6 +79,25 @@ def _card(page: Page, key: str, finding: Finding, *, unfolded: bool) -> Node:
     return box("card finding" + " chosen" * chosen, link(finding_head(finding), "head", None, **change), body)
 
 
+def _largest_sites(scene: Scene) -> Node:
+    """Where the needed memory goes: what is left to ask when little is wasted."""
+    analysis, device = scene.analysis, scene.device
+    blocks = analysis.layout(device.at_pressure.event, device.number).blocks
+    sizes = totals_by(analysis.site_of(blocks.born), blocks.requested, len(analysis.sites))
+    if not sizes[1:].any():
+        return None
+    rows = [
+        (
+            link(
+                text(analysis.sites.short_names[site], 60), "link place", site=site, finding=None, block=None
+            ),
+            f"{format_size(int(sizes[site]))} · {format_share(int(sizes[site]) / device.pressure)}",
+        )
+        for site in np.argsort(~sizes, kind="stable")[: min(np.count_nonzero(sizes), _SITES_LISTED)].tolist()
+    ]
+    return box("card detail", html.Header(html.H2(term("live at the peak", "Live at the peak"))), facts(rows))
+
+
 def _draw(page: Page) -> list[Node]:
     findings, analysis = page.findings, page.study.analysis
     unfolded = (
@@ -84,7 +110,10 @@ def _draw(page: Page) -> list[Node]:
     if len(findings) > _MOST_FINDINGS:
         cards.append(notice(f"{counted(len(findings) - _MOST_FINDINGS, 'smaller finding')} not shown."))
     if not findings:
-        cards.append(box("card", notice("No findings: nothing here wastes a notable amount of memory.")))
+        cards.append(box("card", notice("No findings.")))
+    if page.view.tab == "overview":
+        scene = page.scene
+        cards.append(page.study.once(("largest sites", scene.device.number), lambda: _largest_sites(scene)))
     return [[*cards, notes(analysis.notes)]]
 
 

@@ -85,6 +85,6 @@ def _status(page: Page) -> list[Any]:
 
 
 PANELS = (
-    Panel("picker", tuple(TABS), ("trace", "view"), children("picker"), _trace_picker),
+    Panel("picker", tuple(TABS), ("trace", "other", "view"), children("picker"), _trace_picker),
     Panel("status", tuple(TABS), (*SHOWN, "view", "x"), children("origin", "blank"), _status),
 )

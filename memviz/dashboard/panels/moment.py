@@ -43,11 +43,10 @@ def _happening(scene: Scene, event: int) -> Node:
     if action not in (Action.ALLOC, Action.FREE) or partner < 0:
         return f"{action.name.capitalize()} of {format_size(int(log.size[event]))}"
     born = min(event, partner)
-    site = text(analysis.sites.short_names[int(analysis.site_of(born))], 80)
+    site = int(analysis.site_of(born))
     block = link(format_size(int(log.size[born])), "link", block=analysis.blocks.born_by(born) - 1)
-    return (
-        ["Allocated ", block, f" at {site}"] if action == Action.ALLOC else ["Freed ", block, f" from {site}"]
-    )
+    verb, where = ("Allocated ", "at") if action == Action.ALLOC else ("Freed ", "from")
+    return [verb, block, f" {where} {text(analysis.sites.short_names[site], 80)}" if site else None]
 
 
 def _draw(page: Page) -> list[Node]:

@@ -1,4 +1,4 @@
-"""The timeline, the address map and the pool, with the moment and the selection marked on them."""
+"""The timeline, the address map and the pool."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from memviz.dashboard.panel import MAIN_TABS, SHOWN, Panel
 from memviz.plots.address_map import painted_map
 from memviz.plots.drawing import Drawing, message
 from memviz.plots.holes import draw_holes
-from memviz.plots.markings import cursor, outline, rings
 from memviz.plots.pool import PoolPlot
 from memviz.plots.scene import Window
 from memviz.plots.timeline import TimelinePlot
@@ -18,14 +17,16 @@ from memviz_collectors.errors import MemvizError
 
 ZOOM = ("x", "from", "to", "low", "high")
 SIZES = ("timeline_width", "timeline_height", "map_width", "map_height")
-_SELECTION = ("at", "block", "finding", "site", "colour")
+_COLOURS = ("finding", "site", "colour")
+
+
+def has_map(page: Page) -> bool:
+    return page.view.tab in ("overview", "map")
 
 
 def _linked(page: Page, window: Window, drawing: Drawing) -> list[Any]:
     """`meta` tells the browser how to turn a zoom into the view's parameters."""
-    if page.view.at is not None or page.view.tab != "overview":
-        drawing.layout["shapes"] = [*drawing.layout.get("shapes", ()), *cursor(window, page.moment)]
-    events = {"moment": page.moment, "first": window.axis.first, "last": window.axis.last}
+    events = {"moment": page.scene.telling_moment, "first": window.axis.first, "last": window.axis.last}
     drawing.layout |= {"hovermode": False, "meta": {"unit": window.axis.unit_ns, **events}}
     return chart_values(drawing)
 
@@ -42,16 +43,13 @@ def _map(page: Page) -> list[Any]:
         drawing = painted_map(scene, window, inks)
     except MemvizError:
         return chart_values(message("This trace has no addresses, and no plan could place its blocks."))
-    drawing.data += rings(scene, window, page.highlighted(), page.moment)
-    if page.block is not None:
-        drawing.layout["shapes"] = outline(scene, window, page.block)
     return _linked(page, window, drawing)
 
 
 def _over_time(page: Page) -> list[Any]:
     """One answer for both, so that they never show different stretches."""
     timeline = _timeline(page)
-    return timeline + (_map(page) if page.view.tab in ("overview", "map") else [no_update] * len(timeline))
+    return timeline + (_map(page) if has_map(page) else [no_update] * len(timeline))
 
 
 def _pool(page: Page) -> list[Any]:
@@ -65,9 +63,15 @@ PANELS = (
     Panel(
         "over_time",
         MAIN_TABS,
-        (*SHOWN, "view", *ZOOM, *SIZES, *_SELECTION),
+        (*SHOWN, "view", *ZOOM, *SIZES, *_COLOURS),
         [*chart_outputs("timeline"), *chart_outputs("map")],
         _over_time,
     ),
-    Panel("pool", ("pool",), (*SHOWN, *_SELECTION), [*chart_outputs("pool"), *chart_outputs("holes")], _pool),
+    Panel(
+        "pool",
+        ("pool",),
+        (*SHOWN, *_COLOURS, "at", "block"),
+        [*chart_outputs("pool"), *chart_outputs("holes")],
+        _pool,
+    ),
 )

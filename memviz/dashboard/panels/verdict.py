@@ -25,7 +25,7 @@ def _row(device: Device, name: str, figures: Figures) -> list[Node]:
 def _draw(page: Page) -> list[Node]:
     device = page.scene.device
     status, _, reason = verdict(device, list(page.findings.values()))
-    reason = reason.removeprefix("Healthy: ")
+    reason = reason.removeprefix("Healthy: ").replace("Healthy, as", "No waste, as")
     headline = html.H1([span(f"pill {status}", _STATUS[status]), text(reason[:1].upper() + reason[1:], 260)])
     stats = box(
         "stats",

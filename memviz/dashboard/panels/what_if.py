@@ -79,9 +79,9 @@ def _stats(before: Device, after: Device) -> Iterator[Node]:
 def _result(page: Page) -> list[Any]:
     scene, options = page.scene, shown_replay(page)
     if options is None:
-        summary = html.P("The recorded run. Fill in the form to see another one over it.", className="faint")
+        hint = html.P("The recorded run. Fill in the form to see another one over it.", className="faint")
         return [
-            summary,
+            hint,
             None,
             *chart_values(TimelinePlot(scene, Window(scene.axis(), width=760), hover=True).compact()),
         ]
