@@ -12,6 +12,7 @@ import pytest
 __all__ = ["chromium", "context", "page"]
 
 _NAMES = "chromium", "chromium-browser", "google-chrome", "chrome"
+_NO_NETWORK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
 _PATIENCE = 90_000  # ms; a busy machine is slow to start plotly.js
 
 
@@ -39,7 +40,7 @@ def chromium():
         _unavailable("Playwright is not installed")
     expect.set_options(timeout=_PATIENCE)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path)
+        browser = playwright.chromium.launch(executable_path=path, args=[_NO_NETWORK])
         yield browser
         browser.close()
 
@@ -49,17 +50,13 @@ def context(chromium):
     """For a test that needs several tabs."""
     faults = []
 
-    def refuse(route):
-        faults.append(f"asked for {route.request.url}")
-        route.abort()
-
     def dismiss(dialog):
         faults.append(f"opened a dialog: {dialog.message}")
         dialog.dismiss()
 
-    tabs = chromium.new_context(viewport={"width": 1280, "height": 800})
+    tabs = chromium.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
     tabs.set_default_timeout(_PATIENCE)
-    tabs.route(_is_remote, refuse)
+    tabs.on("request", lambda request: _is_remote(request.url) and faults.append(f"asked for {request.url}"))
     tabs.on("dialog", dismiss)
     tabs.on("console", lambda message: message.type == "error" and faults.append(message.text))
     tabs.on("weberror", lambda error: faults.append(str(error.error)))

@@ -49,6 +49,7 @@ def make_app(library: Library) -> Dash:
         assets_folder=str(_ASSETS),
         serve_locally=True,
         add_log_handler=False,
+        suppress_callback_exceptions=True,  # some tabs are not in the page at first
     )
     app.layout = layout.page(library)
     _add_callbacks(app, library)

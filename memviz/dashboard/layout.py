@@ -91,7 +91,6 @@ def _sites() -> Node:
         "column scrolls",
         chart("flame", "Call stacks", _hint("Outermost on top · click to zoom", "sites"), measures),
         box("card fills", head, grid("sites", sites.COLUMNS, "No blocks were made.")),
-        **_on("sites"),
     )
 
 
@@ -115,29 +114,26 @@ def _what_if() -> Node:
             chart("bounds", "Bound, planned and achieved"),
             box("", id="caveats"),
         ),
-        **_on("whatif"),
     )
 
 
 def _compare() -> Node:
     sides = [chart(side, side.capitalize(), box("", id=f"{side}-picker")) for side in ("before", "after")]
-    return box(
-        "column scrolls",
-        html.Div(box("pair", *sides), id="compared"),
-        box("", id="changes"),
-        **_on("compare"),
-    )
+    return box("column scrolls", html.Div(box("pair", *sides), id="compared"), box("", id="changes"))
 
 
 def _ranks() -> Node:
     listed = box("card fills", grid("ranks", ranks.COLUMNS, "Reading the traces…"))
     held = chart("ranks", "Needed and held", _hint("Click a trace to open it", "ranks"))
     beside = box("beside", html.Aside(box("column", id="shared")), box("column", held, listed))
-    return box("column", box("card banner", id="headlines"), beside, **_on("ranks"))
+    return box("column", box("card banner", id="headlines"), beside)
 
 
 def page(library: Library) -> Node:
+    # Empty figures and grids are slow to start, so these tabs are put in when they are first opened.
+    later = {"sites": _sites(), "whatif": _what_if(), "compare": _compare(), "ranks": _ranks()}
     setup = {
+        "later": later,
         "panels": {name: {"tabs": panel.tabs, "keys": panel.keys} for name, panel in PANELS.items()},
         "tabs": list(TABS),
         "defaults": DEFAULTS | ({"view": "ranks"} if library.opens_on_ranks else {}),
@@ -146,10 +142,7 @@ def page(library: Library) -> Node:
     views = [
         box("card banner", id="verdict", **_on("overview")),
         _main_views(),
-        _sites(),
-        _what_if(),
-        _compare(),
-        _ranks(),
+        *(box("column", id=f"{tab}-tab", **_on(tab)) for tab in later),
     ]
     return html.Div(
         [

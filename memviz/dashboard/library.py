@@ -53,7 +53,7 @@ class Library:
     def _source(self, key: str) -> Source:
         file = self._given.get(key) or self._uploads.get(key)
         if file is None:
-            raise MemvizError(f"This server has no trace {key!r}. Pick one above, or drop a file here.")
+            raise MemvizError(f"This server has no trace {key!r}. Pick one from its list, or open the file.")
         return self._sources.get(key, lambda: Source(*file))
 
     def study(self, key: str) -> Study:
@@ -61,9 +61,9 @@ class Library:
 
     def revision(self, key: str, *, refresh: bool = False) -> int:
         """How often the trace has changed since it was opened."""
-        if key not in self._given:
+        source: Source | None = self._sources.peek(key)  # asking must not push other tabs' traces out
+        if source is None:
             return 0
-        source = self._source(key)
         if refresh:
             source.refresh()
         return source.revision

@@ -72,7 +72,7 @@ class Plots:
         """Bytes by call stack: "live" at the pressure peak, "growth" caused, or "pinned"."""
         scene = self._scene(device)
         drawing = draw_flame(scene, _one_of(tuple(MEASURES), "by", by))
-        return self._figure(drawing, f"Stacks by bytes {MEASURES[by][1]}", scene)
+        return self._figure(drawing, f"Call stacks: {MEASURES[by][1]}", scene)
 
     def bounds(self, device: int | None = None) -> Figure:
         """The pressure, the size of a quick static plan, and what the allocator held."""

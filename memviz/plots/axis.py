@@ -30,7 +30,8 @@ class Axis(ABC):
     def event_at(self, places: ArrayLike) -> NDArray[np.int64]: ...
 
     @abstractmethod
-    def layout(self) -> Json: ...
+    def layout(self, length: float) -> Json:
+        """plotly's options for showing a stretch of this length."""
 
     def within(self, span: tuple[float, float] | None) -> tuple[float, float]:
         """As much of the span as the run has, or else the whole run."""
@@ -50,8 +51,8 @@ class EventAxis(Axis):
     def event_at(self, places: ArrayLike) -> NDArray[np.int64]:
         return np.asarray(np.clip(np.asarray(places), self.first, self.last), np.int64)
 
-    def layout(self) -> Json:
-        whole = {"dtick": 1} if self.end - self.start < 12 else {}
+    def layout(self, length: float) -> Json:
+        whole = {"dtick": 1} if length < 12 else {}
         return axis(tickformat=",~f", hoverformat=",d", tickprefix="event ", showtickprefix="first", **whole)
 
 
@@ -75,7 +76,7 @@ class TimeAxis(Axis):
         elapsed = np.clip(np.asarray(places) * self.unit_ns, 0, self._duration).round().astype(np.int64)
         return np.asarray(self._times.searchsorted(self._origin + elapsed, "right") - 1, np.int64)
 
-    def layout(self) -> Json:
+    def layout(self, length: float) -> Json:
         return axis(ticksuffix=f" {self.unit}", exponentformat="none")
 
 

@@ -57,11 +57,11 @@ def _label(frame: Frame) -> str:
 def draw_flame(scene: Scene, by: str) -> Drawing:
     column, measure, colour = MEASURES[by]
     if by != "live" and not scene.device.has_segments:
-        return message(f"This trace shows no segments, so bytes {measure} are unknown.")
+        return message("This trace shows no segments, so growth and pinned bytes are unknown.")
     totals = stack_totals(scene.analysis, scene.device)[column]
     ranked = np.argsort(~totals, kind="stable")[: np.count_nonzero(totals)].tolist()
     if not ranked:
-        return message(f"There are no bytes {measure}.")
+        return message(f"Nothing to draw: {measure} is 0 B for every stack.")
     root = _Call(bytes=sum(totals.tolist()))
     for stack in ranked[:_MOST_STACKS]:
         call = root
@@ -100,7 +100,7 @@ def _fitted(call: _Call, root: _Call, measure: str) -> str:
     """The fullest label that fits the box, or else the shortest, which shows after a zoom."""
     size, room = size_text(call.bytes), call.bytes / root.bytes * _LETTERS_ACROSS - 2
     if call.frame is None:
-        return f"all bytes {measure}  <b>{size}</b>"
+        return f"{measure}, in all  <b>{size}</b>"
     short = _label(call.frame._replace(function=""))
     name = next((name for name in (_label(call.frame), short) if len(name + size) + 2 <= room), None)
     return f"{literal(name)}  <b>{size}</b>" if name else literal(short)

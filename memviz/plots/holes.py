@@ -48,11 +48,15 @@ def draw_holes(scene: Scene, event: int) -> Drawing:
         data.append(
             {"type": "bar", "x": powers + 0.5, "y": sizes, **style, **hover, **keyed(part, FILLS[part])}
         )
-    above = {"text": [f"{count:,}" if count else "" for count in counts], "textposition": "top center"}
+    above = {
+        "text": [f"{count:,}" if count else "" for count in counts],
+        "textposition": "top center",
+        "cliponaxis": False,
+    }
     data.append(
         {"type": "scatter", "mode": "text", "x": powers + 0.5, "y": totals, "hoverinfo": "skip", **above}
     )
-    top = float(totals.max()) * 1.3
+    top = float(totals.max()) * 1.25
     if failed:
         line = {
             "x": [float(np.log2(float(failed)))] * 2,

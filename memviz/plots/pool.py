@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from memviz.analysis.layout import Holes, Layout
 from memviz.plots.colouring import Colouring
 from memviz.plots.drawing import (
-    CLEAR,
     DARK,
     FILLS,
     INK,
@@ -163,9 +162,7 @@ class PoolPlot:
         if hidden := len(sizes) - len(flow.shown):
             rest = size_text(float(sizes.sum(dtype=float)) - flow.bytes)
             reduced.append(f"The smallest {counted(hidden, 'segment')} ({rest}) are left out.")
-        outline = {"marker": {"color": CLEAR, "line": {"width": 0.6, "color": faded(INK, 0.7)}}}
         data = [
-            flow.bars(flow.shown, 0, sizes[flow.shown].astype(float)) | outline | {"hoverinfo": "skip"},
             *self._holes(flow, pieces),
             *self._blocks(flow, pieces),
             *self._pins(flow),

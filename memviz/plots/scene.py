@@ -81,4 +81,10 @@ class Window:
 
     def x_axis(self, **options: object) -> Json:
         limits = {"minallowed": self.axis.start, "maxallowed": self.axis.end}
-        return {**self.axis.layout(), "range": list(self.ends), "showgrid": False, **limits, **options}
+        return {
+            **self.axis.layout(self.ends[1] - self.ends[0]),
+            "range": list(self.ends),
+            "showgrid": False,
+            **limits,
+            **options,
+        }

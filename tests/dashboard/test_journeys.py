@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from browser import *
+from browser import *  # noqa: F403  (fixtures)
 from memviz import Trace
 from memviz.dashboard import server
 from memviz.dashboard.library import Library
@@ -46,7 +46,8 @@ def settled(page, chart):
     """Waits until the chart is drawn for the room that it has."""
     page.wait_for_function(
         """chart => {
-            const plot = document.getElementById(`${chart}-plot`), graph = plot?.querySelector(".js-plotly-plot");
+            const plot = document.getElementById(`${chart}-plot`);
+            const graph = plot?.querySelector(".js-plotly-plot");
             return graph?.data?.length && Math.abs(graph._fullLayout.height - plot.clientHeight) < 2
                 && !document.querySelector("main [data-dash-is-loading=true]");
         }""",
@@ -158,7 +159,7 @@ def test_from_ranks_to_a_site_a_block_and_the_pool(serve, page):
 
     tab(page, "Sites")
     page.get_by_role("button", name="Pinned").click()
-    expect(page.locator("#flame-graph")).to_contain_text("all bytes pinned")
+    expect(page.locator("#flame-graph")).to_contain_text("pinned, in all")
     page.fill("#sites-search", "kept")
     expect(page.locator("#sites-grid .ag-row [col-id=pinned]")).to_have_text(["1.99 GiB"])
     page.locator("#sites-grid").get_by_text("app.py:10").click()

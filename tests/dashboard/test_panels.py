@@ -48,7 +48,7 @@ def test_every_view_draws_an_odd_trace(case):
     opened = Open(ODD.get(case, Log)(), pinned())
     answers = dict(every_panel(opened.library, trace=opened.keys[0], block=0, site=0))
     assert ("Nothing was recorded" in answers["status"]) == (case == "empty")
-    assert case == "empty" or "image" in answers["over_time"] or "requested" in answers["over_time"]
+    assert ("requested" in answers["over_time"]) == (case != "empty")
 
 
 @needs_corpus

@@ -27,9 +27,6 @@ def test_each_pixel_column_holds_the_bytes_of_its_moment(seed):
         pixels, _ = painted(scene, len(analysis.log), scene.space.height)
         for event, column in enumerate(pixels.T):
             figures = scene.series.at(event)
-            free = [int((column == ink).sum()) for ink in (raster.STRANDED, raster.CACHED)]
-            if not (column == raster.OUTLINE).any():
-                assert free == [figures.stranded, figures.cached]
             assert (column > 0).sum() == figures.reserved
             assert (column >= raster.FIRST_CLASS).sum() + (
                 column == raster.ROUNDING

@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import plotly.graph_objects as go
 import pytest
 
-from memviz import MemvizError, Trace
+from memviz import MemvizError, Trace, load
 from memviz.analysis import Analysis
 from memviz.analysis.figures import PARTS
 from memviz.events import Pool
@@ -35,7 +36,7 @@ def test_a_pyramid_finds_the_extreme_of_any_range(seed):
     rng = np.random.default_rng(seed)
     values = rng.integers(0, 2**64, rng.integers(1, 6000), np.uint64)
     edges = np.sort(rng.integers(0, len(values), 12))
-    ranges = [values[start : max(stop, start + 1)] for start, stop in zip(edges[:-1], edges[1:], strict=True)]
+    ranges = [values[start : max(stop, start + 1)] for start, stop in pairwise(edges)]
     assert values[Pyramid(values).pick(edges)].tolist() == [part.max() for part in ranges]
     assert values[Pyramid(values, lowest=True).pick(edges)].tolist() == [part.min() for part in ranges]
 
@@ -110,8 +111,12 @@ def test_the_pool_and_its_holes_add_up_to_the_figures(seed):
         figures.cached,
     ]
     bars = [bar for bar in trace.plot.pool(figures.event, 0).data if bar.type == "bar"]
-    assert sum(sum(bar.x) for bar in bars[1:]) == pytest.approx(sum(bars[0].x))
-    assert sum(named_bar.x.sum() for named_bar in bars if named_bar.name == "stranded") >= figures.stranded
+    assert sum(bar.x.sum() for bar in bars) == pytest.approx(
+        figures.reserved, rel=0.02
+    )  # tiny ones are widened
+    assert sum(bar.x.sum() for bar in bars if bar.name == "stranded") == pytest.approx(
+        figures.stranded, abs=2
+    )
 
 
 def test_merging_small_neighbours_keeps_areas_true(long):
@@ -130,7 +135,7 @@ def test_the_pool_opens_at_the_oom_with_its_pins_marked():
 def test_the_flame_graph_charges_pinned_bytes_to_the_pinning_line():
     flame = Trace(pinned().build()).plot.flame(by="pinned").data[0]
     assert [label.split("  <b>")[0] for label in flame.labels] == [
-        "all bytes pinned",
+        "pinned, in all",
         "main  app.py:20",
         "run  app.py:10",
     ]
@@ -176,8 +181,6 @@ def test_odd_traces_draw_on_every_device(case):
     "path", ["torch/public/medium_512_training.pickle", "torch/allocator/train_expandable.pickle"]
 )
 def test_real_snapshots_keep_their_peaks(path):
-    from memviz import load
-
     trace = load(CORPUS / path)
     assert max(named(trace.plot.timeline(), "requested").y) == trace.analysis.device().pressure
     assert all(len(getattr(trace.plot, name)().to_json()) < 10**6 for name in FIGURES)
@@ -204,7 +207,8 @@ def test_plain_figures_import_neither_plotly_nor_pandas(tmp_path):
     Trace(pinned().build()).export(tmp_path / "a.memviz")
     program = (
         "import sys, memviz; from memviz.plots import Plots, as_json;"
-        f"plots = Plots(memviz.load(sys.argv[1]).analysis, as_json); [getattr(plots, n)() for n in {FIGURES}];"
+        f"plots = Plots(memviz.load(sys.argv[1]).analysis, as_json);"
+        f"[getattr(plots, name)() for name in {FIGURES}];"
         "sys.exit(bool({'plotly', 'pandas'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "a.memviz"], check=True)

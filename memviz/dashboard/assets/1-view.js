@@ -54,6 +54,12 @@ memviz.go = function (change) {
   render();
 };
 
+function isBuilt(tab) {
+  if (setup.later[tab]) setProps(`${tab}-tab`, { children: setup.later[tab] });
+  delete setup.later[tab];
+  return document.getElementById(`${tab}-tab`)?.childElementCount !== 0;
+}
+
 function render() {
   const now = parameters();
   document.body.dataset.view = now.view;
@@ -61,6 +67,7 @@ function render() {
   for (const part of document.querySelectorAll("[data-tabs]")) {
     part.toggleAttribute("data-shown", part.dataset.tabs.split(" ").includes(now.view));
   }
+  if (!isBuilt(now.view)) return void setTimeout(render, 20);
   for (const button of document.querySelectorAll("[data-choice]")) {
     const key = button.dataset.choice;
     button.setAttribute("aria-pressed", JSON.parse(button.dataset.go)[key] === now[key]);
@@ -103,7 +110,7 @@ async function followTrace() {
 
 memviz.start = function (given) {
   if (!document.getElementById("app")) return void setTimeout(memviz.start, 20, given);
-  setup = given;
+  setup = structuredClone(given);
   readUrl();
   setTimeout(render);
   let resizeTimer;

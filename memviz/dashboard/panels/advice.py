@@ -66,7 +66,7 @@ def _body(change: Change, advice: Advice) -> Iterator[Node]:
     if change.paste:
         copy = html.Button("Copy", className="button copy", type="button", **data(copy=change.paste))
         yield box("snippet", html.Pre(change.paste), copy)
-    if change.smallest_device and advice.smallest_device:
+    if change.smallest_device and change.smallest_device < (advice.smallest_device or 0):
         sizes = format_size(change.smallest_device), format_size(advice.smallest_device)
         yield html.P("Fits a device of {}; unchanged, it needs {}.".format(*sizes))
     if change.caution:

@@ -47,7 +47,8 @@ def _form(page: Page) -> list[Node]:
     )
     allocator = find_allocator(name)
     unchanged = own.settings if allocator == own.allocator else {}
-    labels = {each: f"{each} (as recorded)" if each == own.allocator.name else each for each in names}
+    used = {pool.allocator for pool in page.recorded.log.pools}
+    labels = {each: f"{each} (as recorded)" if each in used else each for each in names}
     picker = select(labels, name, "Allocator", name="allocator", **data(key="model"))
     capacity = page.scene.device.capacity
     fields = [
