@@ -6,6 +6,7 @@ happens and an alloc just after, so an address is never seen in use twice, whate
 """
 
 cimport cython
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cython.operator cimport dereference, predecrement
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libcpp.map cimport map
@@ -16,7 +17,30 @@ from libcpp.vector cimport vector
 from memviz_collectors.log.writer cimport Writer
 from memviz_collectors.vocabulary cimport ALLOC, FREE, RELEASE, RESERVE
 
+from types import GetSetDescriptorType
+
 ctypedef pair[size_t, uint64_t] Key  # the identity of a pool's weak reference, and an address
+
+
+cdef extern from "Python.h":
+    ctypedef struct PyGetSetDef:
+        object (*get)(object, void*)
+        void* closure
+    ctypedef struct PyGetSetDescrObject:
+        PyGetSetDef* d_getset
+
+
+cdef PyGetSetDef* field_of(kind, name) except NULL:
+    """Looking an attribute up by name costs more than reading it, so it is done once."""
+    descriptor = getattr(kind, name)
+    if not isinstance(descriptor, GetSetDescriptorType):
+        raise TypeError(f"{kind.__name__}.{name} is not a compiled attribute")
+    return (<PyGetSetDescrObject*>descriptor).d_getset
+
+
+cdef inline object read(PyGetSetDef* field, owner):
+    """`owner` must be of the type that the field was taken from."""
+    return field.get(owner, field.closure)
 
 
 cdef struct Segment:
@@ -46,6 +70,10 @@ cdef class Tracker:
 
     cdef Writer writer
     cdef object pointer_type, pooled_type, otherwise
+    cdef PyGetSetDef* mem
+    cdef PyGetSetDef* ptr
+    cdef PyGetSetDef* size
+    cdef PyGetSetDef* pool
     cdef map[Key, Segment] segments
     cdef unordered_map[size_t, Key] segment_keys
     cdef unordered_map[size_t, Block] blocks
@@ -54,13 +82,15 @@ cdef class Tracker:
     def __init__(self, Writer writer not None, pointer_type, pooled_type, otherwise):
         self.writer, self.otherwise = writer, otherwise
         self.pointer_type, self.pooled_type = pointer_type, pooled_type
+        self.mem, self.pool = field_of(pointer_type, "mem"), field_of(pooled_type, "pool")
+        self.ptr, self.size = field_of(pooled_type, "ptr"), field_of(pooled_type, "size")
 
     def allocated(self, allocator, size, outcome):
-        if isinstance(outcome, self.pointer_type):
-            memory = outcome.mem
+        if PyObject_TypeCheck(outcome, <PyTypeObject*>self.pointer_type):
+            memory = read(self.mem, outcome)
             if self.blocks.count(identity_of(memory)):  # one allocator passed the request to another
                 return
-            if type(memory) is self.pooled_type and self.add_block(memory, size):
+            if self.add_block(memory, size):
                 return
         self.otherwise(allocator, size, outcome)
 
@@ -94,8 +124,10 @@ cdef class Tracker:
 
     cpdef bint add_block(self, memory, uint64_t requested, uint8_t flags=0) except -1:
         """Logs a pool's block if it lies in a known segment, and returns whether it does."""
-        cdef uint64_t address = memory.ptr, size = memory.size
-        cdef Segment* segment = self.segment_at(memory.pool, address)
+        if type(memory) is not self.pooled_type:
+            return False
+        cdef uint64_t address = read(self.ptr, memory), size = read(self.size, memory)
+        cdef Segment* segment = self.segment_at(read(self.pool, memory), address)
         if segment == NULL:
             return False
         cdef Block block = Block(segment.pool, address, size, requested, segment.stream, segment, False)

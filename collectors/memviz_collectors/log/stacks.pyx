@@ -49,18 +49,17 @@ cdef class Stacks:
                 PyGC_Enable()
 
     cdef int64_t walk(self) except -1:
-        cdef Place* place
-        cdef size_t depth = 0
+        cdef Place place
+        cdef size_t depth = 0, room = self.places.size()
         cdef uint64_t digest = 0
         cdef PyFrameObject* frame = PyEval_GetFrame()
         while frame != NULL:
-            if depth == self.places.size():
-                self.places.resize(depth + 64)
-            place = &self.places[depth]
+            if depth == room:
+                room += 64
+                self.places.resize(room)
             place.code, place.instruction = <PyObject*>PyFrame_GetCode(frame), PyFrame_GetLasti(frame)
-            digest += <size_t>place.code + (<uint64_t>place.instruction << 40)
-            digest *= 0x9E3779B97F4A7C15ULL
-            digest ^= digest >> 32
+            self.places[depth] = place
+            digest = digest * 1_000_003 + <size_t>place.code + (<uint64_t>place.instruction << 40)
             depth += 1
             frame = PyFrame_GetBack(frame)
             Py_XDECREF(place.code)  # the running stack keeps both alive
