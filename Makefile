@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install -q --no-compile
 COMPILED := $(shell find memviz collectors -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 BUILD := pyproject.toml setup.py $(COMPILED)
 
@@ -8,6 +9,9 @@ BUILD := pyproject.toml setup.py $(COMPILED)
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cuda12,cuda13)
 # The tests expect figures to the byte, and CuPy's temporaries change from release to release.
 TESTED_CUPY := 14.2.*
+
+# Bytecode is written on first use, which is quicker than compiling every installed file.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench samples clean
 
@@ -25,7 +29,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-dev
-	for topic in recording long_traces snapshot replay planning dashboard; do \
+	for topic in recording long_traces snapshot tables replay planning dashboard; do \
 		$(BIN)/python benchmarks/$$topic.py || exit; done
 
 samples: $(VENV)/.installed-dev
@@ -39,14 +43,14 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: $(BUILD) | $(BIN)/pip
-	$(BIN)/pip install -q -e .
-	$(BIN)/pip install -q $(call extra,$(CUDA)) || echo "CuPy can't be installed here; going on without it."
+	$(INSTALL) -e .
+	$(INSTALL) $(call extra,$(CUDA)) || echo "CuPy can't be installed here; going on without it."
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install -q $(call extra,dev) $(call extra,plan) $(call extra,cluster)
-	$(BIN)/pip install -q 'cupy-$(CUDA)x==$(TESTED_CUPY)' || echo "CuPy can't be installed here; its tests will skip."
-	$(BIN)/pip install -q $(call extra,tvm) || echo "TVM can't be installed here; its tests will skip."
+	$(INSTALL) $(call extra,dev) $(call extra,plan) $(call extra,cluster)
+	$(INSTALL) 'cupy-$(CUDA)x==$(TESTED_CUPY)' || echo "CuPy can't be installed here; its tests will skip."
+	$(INSTALL) $(call extra,tvm) || echo "TVM can't be installed here; its tests will skip."
 	touch $@
 
 # An extra's requirements. Installing ".[name]" would compile the project again for each.

@@ -6,18 +6,27 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+SHARED = "memviz_collectors._cython"  # Cython's own support code, compiled once and not into each module
+
+
+def extension(name: str, sources: list[str]) -> Extension:
+    flags = [] if os.name == "nt" else ["-std=c++17", "-O2", "-g0"]
+    return Extension(name, sources, language="c++", extra_compile_args=flags)
+
+
 extensions = [
-    Extension(
-        ".".join(source.relative_to(root).with_suffix("").parts),
-        [str(source)],
-        language="c++",
-        extra_compile_args=[] if os.name == "nt" else ["-std=c++17", "-O2", "-g0"],
-    )
+    extension(".".join(source.relative_to(root).with_suffix("").parts), [str(source)])
     for root, package in ((Path(), "memviz"), (Path("collectors"), "memviz_collectors"))
     for source in sorted((root / package).rglob("*.pyx"))
 ]
 
 setup(
-    ext_modules=cythonize(extensions, include_path=[".", "collectors"], build_dir="build/cython"),
+    ext_modules=cythonize(
+        [extension(SHARED, []), *extensions],
+        include_path=[".", "collectors"],
+        build_dir="build/cython",
+        compiler_directives={"auto_pickle": False},
+        shared_utility_qualified_name=SHARED,
+    ),
     options={"build_ext": {"parallel": os.cpu_count()}},
 )
