@@ -7,22 +7,22 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SHARED = "memviz_collectors._cython"  # Cython's own support code, compiled once and not into each module
-
-
-def extension(name: str, sources: list[str]) -> Extension:
-    flags = [] if os.name == "nt" else ["-std=c++17", "-O2", "-g0"]
-    return Extension(name, sources, language="c++", extra_compile_args=flags)
-
+FLAGS = [] if os.name == "nt" else ["-std=c++17", "-O2", "-g0"]
 
 extensions = [
-    extension(".".join(source.relative_to(root).with_suffix("").parts), [str(source)])
+    Extension(
+        ".".join(source.relative_to(root).with_suffix("").parts),
+        [str(source)],
+        language="c++",
+        extra_compile_args=FLAGS,
+    )
     for root, package in ((Path(), "memviz"), (Path("collectors"), "memviz_collectors"))
     for source in sorted((root / package).rglob("*.pyx"))
 ]
 
 setup(
     ext_modules=cythonize(
-        [extension(SHARED, []), *extensions],
+        [Extension(SHARED, [], extra_compile_args=FLAGS[1:]), *extensions],
         include_path=[".", "collectors"],
         build_dir="build/cython",
         compiler_directives={"auto_pickle": False},
