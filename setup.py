@@ -7,7 +7,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SHARED = "memviz_collectors._cython"  # Cython's own support code, compiled once and not into each module
-FLAGS = [] if os.name == "nt" else ["-std=c++17", "-O2", "-g0"]
+FLAGS = ["-std=c++17", "-O2", "-g0"]
 
 extensions = [
     Extension(
