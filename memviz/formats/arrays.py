@@ -1,8 +1,9 @@
-"""Between pyarrow and NumPy, by their buffers.
+"""Masks of columns, and the way between pyarrow and NumPy, by their buffers.
 
 pyarrow's own conversions import pandas, which takes longer than reading most tables.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,11 @@ def to_mask(flags: Any) -> NDArray[np.bool_]:
 
 def is_filled(array: Any) -> NDArray[np.bool_]:
     return to_mask(array.is_valid())
+
+
+def is_any(codes: NDArray[np.uint8], wanted: Iterable[int]) -> NDArray[np.bool_]:
+    """`np.isin` for bytes, by one look-up each."""
+    return np.isin(np.arange(256), list(wanted))[codes]
 
 
 def to_arrow(values: NDArray[Any], filled: NDArray[np.bool_] | None = None) -> Any:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from memviz.formats import limits, lines
-from memviz.formats.arrays import to_arrow
+from memviz.formats.arrays import is_filled, to_arrow
 from memviz.formats.headers import Spellings, known_columns, place_columns, plain
 from memviz.formats.sheet import Sheet, cut_off_note
 from memviz_collectors.errors import MemvizError
@@ -123,6 +123,8 @@ class _Parser:
             last = self._last_place(run)
             in_order = sorted(self.places, key=self.places.__getitem__)
             sheet.open_columns = tuple(column for column in in_order if self.places[column] >= last)
+        if b" " + self.delimiter in run:
+            sheet = _without_rows_of_spaces(sheet)
         return self._without_headers(sheet) if self.header.line.encode() in run else sheet
 
     def _without_headers(self, sheet: Sheet) -> Sheet:
@@ -200,6 +202,11 @@ class _Parser:
 
     def _error(self, row_in_run: int, complaint: str) -> MemvizError:
         return MemvizError(f"{self.name}: row {self.next_row + row_in_run - 1}: {complaint}")
+
+
+def _without_rows_of_spaces(sheet: Sheet) -> Sheet:
+    filled = np.any([is_filled(_trimmed(cells)) for cells in sheet.cells.values()], axis=0)
+    return sheet.take(np.flatnonzero(filled))
 
 
 def _trimmed(cells: Any) -> Any:

@@ -15,6 +15,11 @@ def plain(word: str) -> str:
     return re.sub(r"[\W_]+", "", word.casefold())
 
 
+def in_bytes(*names: str) -> tuple[str, ...]:
+    """The spellings of a column of sizes: each name alone, and with its unit."""
+    return tuple(name + unit for name in names for unit in ("", "_bytes", "_b"))
+
+
 def known_columns(header: Sequence[str], spellings: Spellings) -> dict[str, list[int]]:
     """Where each known column stands in the header. Its own name outranks its other spellings."""
     places: dict[str, list[int]] = {}

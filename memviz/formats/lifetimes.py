@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from memviz.events import Action, EventLog, Metadata, Pool
 from memviz.formats import delimited, plain_data
-from memviz.formats.headers import plain
+from memviz.formats.headers import in_bytes, plain
 from memviz.formats.sheet import Columns, Sheet, converted, joined
 from memviz.formats.table_pools import Pools
 from memviz.text import counted
@@ -29,9 +29,9 @@ _LAYOUT = delimited.Layout(
         "lower": ("start", "begin"),
         "upper": (),
         "end": (),  # unlike `upper`, the buffer is still live at this time
-        "size": ("size_bytes", "size_b"),
-        "alignment": (),
-        "offset": (),
+        "size": in_bytes("size"),
+        "alignment": in_bytes("alignment", "align"),
+        "offset": in_bytes("offset"),
         "gaps": (),
         "pool": (),  # in a plan of several pools, each has offsets of its own
     },

@@ -18,6 +18,7 @@ NOTHING = ("", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "
 
 _EXACT_FLOATS = 2**53
 _GROUP_MARKS = "[ _'’\u00a0\u2009\u202f]"
+_KEPT_AS_TEXT = r"""'\w+|="\w+"$"""  # two ways to keep a spreadsheet from rounding a number
 _SCIENTIFIC = re.compile(r"-?\d{1,30}([.,]\d{0,30})?e[-+]?\d{1,3}", re.ASCII)
 _ROUNDED = (
     "was rounded by a spreadsheet or a float column, so its digits are lost. "
@@ -84,6 +85,7 @@ def _from_floats(cells: Any, dtype: Integer, exact: bool) -> tuple[NDArray[Any],
 
 def _from_text(cells: Any, dtype: Integer, exact: bool) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    text = _replaced(text, _matching(text, _KEPT_AS_TEXT), "[='\"]", "")
     text = pc.if_else(pc.is_in(text, pa.array(NOTHING)), None, text)
     text = _ungrouped(text)
     decimals = _matching(text, r"-?\d+[.,]" + ("0*" if exact else r"\d*"))

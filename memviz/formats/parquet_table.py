@@ -20,6 +20,9 @@ _MAGIC = b"PAR1"
 _ROWS_A_SHEET = 2**17
 _BYTES_AN_EVENT = 48  # what an event takes in memory, however well the file packs it
 _FIX = "save it as CSV"
+# Before 26, pyarrow follows a schema to any depth, and 16,000 levels overflow its stack. A schema can't
+# be deeper than it is long.
+_MOST_PARTS = limits.MAX_PARQUET_PARTS // (1 if int(pa.__version__.partition(".")[0]) >= 26 else 4)
 
 
 def matches(head: bytes) -> bool:
@@ -51,7 +54,7 @@ def _sheets(file: BinaryIO, name: str, size: int) -> Iterator[Sheet]:
 def _batches(file: BinaryIO, name: str, size: int) -> Iterator[Sheet]:
     import pyarrow.parquet as pq  # slow to import, and `matches` is asked of every table
 
-    options = {"thrift_container_size_limit": limits.MAX_PARQUET_PARTS, "pre_buffer": False}
+    options = {"thrift_container_size_limit": _MOST_PARTS, "pre_buffer": False}
     index = pq.ParquetFile(file, **options)
     fields = list(index.schema_arrow)
     places = place_columns([field.name for field in fields], table.SPELLINGS, table.REQUIRED, name)

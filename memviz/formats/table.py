@@ -12,30 +12,35 @@ from numpy.typing import NDArray
 
 from memviz.events import Action, EventLog, Flag, Mark, Metadata, Pool, Reading, Stack
 from memviz.formats import plain_data, table_cells, table_pools
+from memviz.formats.arrays import is_any
 from memviz.formats.handles import Handles
-from memviz.formats.headers import Spellings, plain
+from memviz.formats.headers import Spellings, in_bytes, plain
 from memviz.formats.lifetimes import constraints_fit
 from memviz.formats.sheet import Columns, Sheet, converted, joined
 
 REQUIRED = ("action", "address", "size")
 FLAG_COLUMNS = {"gc": Flag.GC, "initial_state": Flag.INITIAL, "one_stream": Flag.ONE_STREAM}
 SPELLINGS: Spellings = {
-    **dict.fromkeys(
-        (*FLAG_COLUMNS, "label", "site", "stack_id", "stack_frames", "mark_kind", "mark_values"), ()
-    ),
-    **dict.fromkeys(("allocator", "family", "page_size", "untracked", "no_segments", "no_limit"), ()),
-    **dict.fromkeys(("device_free", "device_total", "block_name", "pool_name", "trace_info"), ()),
+    **dict.fromkeys((*FLAG_COLUMNS, "label", "site", "stack_id", "stack_frames", "block_name"), ()),
+    **dict.fromkeys(("mark_kind", "mark_values", "trace_info", "no_limit"), ()),
+    **dict.fromkeys(("allocator", "family", "pool_name", "no_segments"), ()),
     "action": ("event",),
     "address": ("addr", "pointer", "ptr"),
-    "size": ("size_bytes", "size_b", "bytes"),
-    "requested": ("requested_bytes", "requested_b", "requested_size"),
+    "size": (*in_bytes("size"), "bytes", "nbytes"),
+    "requested": in_bytes("requested", "requested_size"),
     "time_ns": ("timestamp_ns",),
     "device": ("device_id",),
     "pool": ("pool_id",),
     "stream": ("stream_id",),
     "thread": ("thread_id",),
-    "limit": ("pool_limit",),
-    "gc": ("freed_by_gc",),
+    "limit": in_bytes("limit", "pool_limit", "memory_limit"),
+    "device_free": in_bytes("device_free", "device_free_memory", "device_memory_free", "free_device_memory"),
+    "device_total": in_bytes(
+        "device_total", "device_memory_total", "device_memory", "device_capacity", "capacity"
+    ),
+    "page_size": in_bytes("page_size"),
+    "untracked": in_bytes("untracked"),
+    "gc": ("freed_by_gc", "by_gc", "gc_freed", "garbage_collected"),
 }
 
 ADDRESSED = (Action.RESERVE, Action.RELEASE, Action.ALLOC, Action.FREE)
@@ -55,10 +60,6 @@ _MARK_KINDS = get_args(get_type_hints(Mark)["kind"])
 def is_header(columns: Collection[str]) -> bool:
     """Two of the three required columns are enough, so that the third can be asked for by name."""
     return sum(column in columns for column in REQUIRED) >= 2 and "action" in columns
-
-
-def is_any(action: NDArray[np.uint8], wanted: Iterable[Action]) -> NDArray[np.bool_]:
-    return np.isin(np.arange(max(Action) + 1), list(wanted))[action]
 
 
 def read(sheets: Iterable[Sheet], name: str, notes: list[str]) -> EventLog:

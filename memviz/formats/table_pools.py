@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from memviz.events import Action, Pool
 from memviz.formats import limits
+from memviz.formats.arrays import is_any
 from memviz.formats.handles import first_rows
 from memviz.formats.numbers import NOTHING
 from memviz.formats.sheet import Sheet
@@ -108,9 +109,7 @@ def infer(pools: list[Pool], action: NDArray[np.uint8], pool: NDArray[np.uint16]
     """
 
     def having(*actions: Action) -> NDArray[np.bool_]:
-        wanted = np.zeros(max(Action) + 1, bool)
-        wanted[list(actions)] = True
-        return np.bincount(pool[wanted[action]], minlength=len(pools)) > 0
+        return np.bincount(pool[is_any(action, actions)], minlength=len(pools)) > 0
 
     reserves, allocs = having(Action.RESERVE), having(Action.ALLOC)
     used = reserves | allocs | having(Action.RELEASE, Action.FREE, Action.OOM)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from memviz.events import Action, EventLog, Pool, Reading
 from memviz.formats import csv_writer, jsonl_writer, table, table_cells
-from memviz.formats.arrays import to_arrow
+from memviz.formats.arrays import is_any, to_arrow
 from memviz.formats.handles import first_rows
 from memviz.progress import Task
 
@@ -100,7 +100,7 @@ class _Columns:
         return columns
 
     def _numbers(self, values: NDArray[Any], actions: Sequence[Action] = tuple(Action)) -> Column:
-        return lambda events: to_arrow(values[events], table.is_any(self.log.action[events], actions))
+        return lambda events: to_arrow(values[events], is_any(self.log.action[events], actions))
 
     def _handles(self, codes: NDArray[np.uint32], handles: list[int]) -> Column | None:
         values = pa.array([handle % 2**64 for handle in handles], pa.uint64())

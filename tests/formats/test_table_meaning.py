@@ -24,6 +24,27 @@ def test_a_table_of_allocs_and_frees_has_unknown_pool_figures(tmp_path):
     assert not log.meta.timed
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        "limit,device_free,device_total,page_size,gc",
+        "pool_limit,device_free_memory,device_memory,Page Size (bytes),freed_by_gc",
+        "Memory limit (B),device_free_bytes,capacity,page_size_bytes,garbage collected",
+    ],
+)
+def test_the_further_columns_go_by_the_names_that_people_guess(tmp_path, names):
+    rows = "reserve,0,8,16,32,64,4,\nalloc,0,8\nfree,0,,,,,,1\n"
+    log = read_bytes(tmp_path, f"action,address,size,{names}\n{rows}")
+    assert (log.readings, log.pools[0].page_size) == ({0: Reading(16, 32, 64)}, 4)
+    assert log.flags.tolist() == [0, 0, Flag.GC]
+
+
+def test_numbers_that_were_kept_as_text_and_rows_of_spaces_read_as_meant(tmp_path):
+    rows = f'alloc,\'{2**63 + 1},8\n , , \nalloc,="0x10",8\nalloc,"=""64""",8\n'
+    log = read_bytes(tmp_path, HEAD + rows)
+    assert (log.address.tolist(), log.rows.tolist()) == ([2**63 + 1, 16, 64], [2, 4, 5])
+
+
 def test_a_header_alone_says_that_nothing_was_recorded(tmp_path):
     for content in (HEAD, HEAD.strip(), HEAD + "\n,,\n", parquet(action=[], address=[], size=[])):
         assert "Nothing was recorded" in Analysis(read_bytes(tmp_path, content)).notes[0]
