@@ -3,13 +3,21 @@
 pyarrow's own writer quotes every text or none.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, BinaryIO
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from memviz.formats.sheet import FORMULA
 from memviz.formats.text_rows import concatenated, spelled, write_rows
+
+_ROWS_A_BATCH = 2**18
+
+
+def write_table(file: BinaryIO, columns: Mapping[str, Any]) -> None:
+    """Whole NumPy or pyarrow columns, as CSV."""
+    write_csv(file, list(columns), pa.table(columns).to_batches(_ROWS_A_BATCH))
 
 
 def write_csv(file: BinaryIO, names: Sequence[str], batches: Iterable[Any], delimiter: str = ",") -> None:

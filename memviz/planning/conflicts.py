@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.formats.lifetime_times import Times
 from memviz.planning.fit import GraphSpace, Space, TimeGaps, TimeTops
 from memviz.planning.skyline import Skyline
 from memviz_collectors.errors import MemvizError
-
-Times = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
 class Lifetimes:

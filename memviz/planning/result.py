@@ -41,13 +41,10 @@ class Plan:
 
     def to_csv(self, path: PathLike) -> None:
         """Writes the rows of `offsets`, which memviz and MiniMalloc read as a lifetime table."""
-        import pyarrow as pa
+        from memviz.formats.csv_writer import write_table  # only tables need pyarrow
 
-        from memviz.formats.csv_writer import write_csv
-
-        table = pa.table(self._columns())
         with whole_file(path) as file:
-            write_csv(file, table.column_names, table.to_batches(2**18))
+            write_table(file, self._columns())
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -11,7 +11,7 @@ from memviz.analysis import Analysis
 from memviz.analysis.bounds import Bounds, bounded_requests
 from memviz.analysis.phases import Phase
 from memviz.events import Action
-from memviz.planning.conflicts import Times
+from memviz.formats.lifetime_times import Times, lifetime_times
 from memviz.planning.problem import Size, parse_alignment
 from memviz.text import counted
 from memviz_collectors.errors import MemvizError
@@ -76,10 +76,7 @@ class Selection:
         return self.blocks.ids if names is None else np.array(names, object)[self._allocs]
 
     def times(self) -> Times:
-        """A lifetime table's own times. Elsewhere event numbers, since timestamps can tie."""
-        if self.log.block_names is not None and not self.log.meta.timed and self.blocks.freed.all():
-            return self.log.time_ns[self.blocks.born], self.log.time_ns[self.blocks.died]
-        return self.born.astype(np.int64), self.died.astype(np.int64)
+        return lifetime_times(self.log, self.born, self.died)
 
     def alignments(self, everywhere: Size) -> NDArray[np.uint64]:
         if "alignment" not in self._constraints:
