@@ -13,7 +13,7 @@ from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
 from memviz.analysis.figures import PARTS
 from memviz.events import Action
-from memviz.files import PathLike, whole_file
+from memviz.files import PathLike, refuse_to_replace, whole_file
 from memviz.formats import chrome_writer, native_writer
 from memviz.text import counted
 from memviz_collectors.errors import MemvizError
@@ -39,15 +39,12 @@ def export(
     The format follows from the name unless it is given. A lifetime table holds one `device`.
     """
     name = os.fspath(path)
-    format = _format(name, format)
+    format = format_of(name) if format is None else format
+    if format not in _WRITERS:
+        raise MemvizError(f"{name}: {format!r} is not a format. Choose from: {', '.join(_WRITERS)}.")
     if device is not None and format != "lifetimes":
         raise MemvizError(f"{name}: only a lifetime table is of one device. Leave the device out.")
-    if (
-        os.path.isfile(name)
-        and os.path.exists(analysis.log.name)
-        and os.path.samefile(name, analysis.log.name)
-    ):
-        raise MemvizError(f"{name}: is the trace that is being exported. Choose another name.")
+    refuse_to_replace(name, [analysis.log.name])
     write = partial(_lifetimes, device=device) if format == "lifetimes" else _WRITERS[format]
     with whole_file(path) as file:
         if not name.lower().endswith(".gz"):
@@ -56,17 +53,12 @@ def export(
             return write(analysis, cast(BinaryIO, packed))
 
 
-def _format(name: str, format: str | None) -> str:
-    if format is None:
-        stem = name.lower().removesuffix(".gz")
-        format = next((format for suffix, format in _SUFFIXES.items() if stem.endswith(suffix)), None)
-    if format is None:
-        raise MemvizError(
-            f"{name}: its name tells no format. End it in {', '.join(_SUFFIXES)}, or give --format."
-        )
-    if format not in _WRITERS:
-        raise MemvizError(f"{name}: {format!r} is not a format. Choose from: {', '.join(_WRITERS)}.")
-    return format
+def format_of(name: str, other_fix: str = "") -> str:
+    stem = name.lower().removesuffix(".gz")
+    for suffix, format in _SUFFIXES.items():
+        if stem.endswith(suffix):
+            return format
+    raise MemvizError(f"{name}: its name tells no format. End it in {', '.join(_SUFFIXES)}{other_fix}.")
 
 
 def _native(analysis: Analysis, file: BinaryIO) -> list[str]:

@@ -4,7 +4,7 @@ from memviz.commands.shared import print_notes
 
 
 @click.command()
-@click.argument("trace")
+@click.argument("path", metavar="TRACE")
 @click.option("-o", "--output", metavar="FILE", required=True, help="The file to write.")
 @click.option(
     "--format",
@@ -12,7 +12,7 @@ from memviz.commands.shared import print_notes
     help="[default: by the name of FILE]",
 )
 @click.option("--device", type=int, help="The device of a lifetime table. [default: the fullest]")
-def export(trace: str, output: str, format: str | None, device: int | None) -> None:
+def export(path: str, output: str, format: str | None, device: int | None) -> None:
     """Write a trace in another format.
 
     \b
@@ -22,8 +22,9 @@ def export(trace: str, output: str, format: str | None, device: int | None) -> N
       .lifetimes.csv             one block a row, for static planners
       .json                      a Chrome trace, for Perfetto
     """
-    from memviz import export, formats
-    from memviz.analysis import Analysis
+    from memviz.export import format_of
+    from memviz.trace import load
 
-    analysis = Analysis(formats.read(trace))
-    print_notes([*analysis.notes, *export.export(analysis, output, format, device)])
+    format = format or format_of(output, ", or give --format")
+    trace = load(path)
+    print_notes([*trace.analysis.notes, *trace.export(output, format, device)])

@@ -1,5 +1,3 @@
-from typing import Any
-
 import click
 
 from memviz.commands.shared import SIZE, json_option, print_json, print_notes
@@ -19,21 +17,6 @@ class _ListsOptions(click.Command):
                     formatter.write_dl([(setting.name, setting.help) for setting in settings], col_max=32)
 
 
-def _options(pairs: tuple[str, ...], bounds: tuple[str, ...]) -> dict[str, Any]:
-    from memviz.replay.interventions import INTERVENTIONS
-
-    options: dict[str, Any] = {"bounds": list(bounds)} if bounds else {}
-    for pair in pairs:
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        if not (key and equals):
-            raise click.BadParameter(f"write {pair!r} as KEY=VALUE.", param_hint="--set")
-        if any(setting.name == key and setting.type == "list" for setting in INTERVENTIONS):
-            options.setdefault(key, []).append(value)
-        else:
-            options[key] = value
-    return options
-
-
 @click.command(cls=_ListsOptions)
 @click.argument("path", metavar="TRACE")
 @click.option(
@@ -41,7 +24,13 @@ def _options(pairs: tuple[str, ...], bounds: tuple[str, ...]) -> dict[str, Any]:
     metavar="NAME",
     help="cupy, torch, tvm-pooled, naive, an installed one, or file.py:Class. [default: the trace's own]",
 )
-@click.option("--set", "pairs", metavar="KEY=VALUE", multiple=True, help="A setting or an intervention.")
+@click.option(
+    "--set",
+    "assignments",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="A setting or an intervention. PyTorch's KEY:VALUE,KEY:VALUE works too.",
+)
 @click.option("--bound", "bounds", metavar="SITE[=BOUND]", multiple=True, help="Short for --set bounds=...")
 @click.option("--capacity", type=SIZE, help="The memory that the pools may take on each device.")
 @click.option("-o", "--output", metavar="FILE", help="Write the predicted trace, in any format of `export`.")
@@ -49,7 +38,7 @@ def _options(pairs: tuple[str, ...], bounds: tuple[str, ...]) -> dict[str, Any]:
 def replay(
     path: str,
     allocator: str | None,
-    pairs: tuple[str, ...],
+    assignments: tuple[str, ...],
     bounds: tuple[str, ...],
     capacity: int | None,
     output: str | None,
@@ -58,14 +47,19 @@ def replay(
     """Predict the run under another allocator, setting or device."""
     from memviz import replay as replays
     from memviz.commands.loading import load_named
+    from memviz.export import format_of
+    from memviz.files import refuse_to_replace
     from memviz.report.replay import print_replay
     from memviz.trace import Trace, load
 
+    if output:  # before the long work
+        refuse_to_replace(output, [path])
+        format_of(output)
     chosen = load_named(allocator) if allocator and ".py" in allocator else allocator
-    options = {"allocator": chosen, "capacity": capacity, **_options(pairs, bounds)}
+    given = replays.parse_assignments([*(f"bounds={bound}" for bound in bounds), *assignments])
+    options = {"allocator": chosen, "capacity": capacity, **given}
     trace = load(path)
     predicted = Trace(replays.replay(trace.analysis, **options))
-    if output:
-        predicted.export(output)
+    left_out = predicted.export(output) if output else []
     print_json(predicted.summary()) if as_json else print_replay(trace, predicted)
-    print_notes(predicted.analysis.notes)
+    print_notes([*predicted.analysis.notes, *left_out])

@@ -2,6 +2,7 @@
 
 from memviz.replay.advice import Advice, Change, advise
 from memviz.replay.allocators import allocator_names, find_allocator, register_allocator
+from memviz.replay.assignments import parse_assignments
 from memviz.replay.interventions import INTERVENTIONS
 from memviz.replay.prediction import replay
 from memviz.replay.settings import Setting
@@ -14,6 +15,7 @@ __all__ = [
     "advise",
     "allocator_names",
     "find_allocator",
+    "parse_assignments",
     "register_allocator",
     "replay",
 ]

@@ -7,6 +7,7 @@ import numpy as np
 from memviz.analysis import Analysis
 from memviz.analysis.figures import total
 from memviz.events import Flag
+from memviz.replay.models.torch_settings import collects_in_vain
 from memviz.replay.recorded import recorded
 from memviz.replay.scenario import Outcome, Scenario
 from memviz.text import counted
@@ -42,9 +43,11 @@ def about_the_replay(analysis: Analysis, scenario: Scenario, outcomes: list[Outc
             yield f"{releases}. So does this replay; with a capacity, the model decides for itself."
         elif not scenario.capacities and not outcome.limits:
             yield f"{releases}, as under pressure. Give a capacity to put this replay under it too."
-    caught = sum(len(device.ooms) for device in analysis.devices) - len(script.last_ooms)
-    if caught and not script.follows_pressure:
-        yield f"The program went on after {counted(caught, 'oom')}. If served here, those are freed at once."
+    if known.caught_ooms and not script.follows_pressure:
+        caught = counted(known.caught_ooms, "oom")
+        yield f"The program went on after {caught}. If served here, those are freed at once."
+    if any(collects_in_vain(choice.settings) for choice in scenario.choices):
+        yield "garbage_collection_threshold does nothing here: PyTorch heeds it only with a memory_fraction."
     yield from _about_ties(analysis, outcomes)
     if outcome.ooms and not script.follows_pressure:
         yield f"The replay ends at its first oom, at {analysis.log.locate(outcome.events)} of the recording."

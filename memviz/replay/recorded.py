@@ -25,6 +25,7 @@ class Recorded:
     same_addresses: float | None  # the share of blocks that got their recorded address and size
     own_releases: int  # segments that the recorded allocator gave back under pressure
     followed_ties: bool  # the model had to be told which of two equal holes was taken
+    caught_ooms: int  # those after which the program went on
     warm: bool
 
     @property
@@ -84,6 +85,7 @@ def _reproduce(analysis: Analysis) -> Recorded:
         same_addresses=outcome.same_place / outcome.placed if peaks and outcome.placed else None,
         own_releases=outcome.evictions,
         followed_ties=outcome.met_ties and not fixed,
+        caught_ooms=sum(len(device.ooms) for device in analysis.devices) - len(scenario.script.last_ooms),
         warm=bool((log.flags & int(Flag.INITIAL)).any()),
     )
 

@@ -1,17 +1,20 @@
 """Turns what a user asks for into a scenario."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from memviz.analysis import Analysis
-from memviz.replay.allocators import find_allocator
+from memviz.replay.allocators import BUILT_IN, find_allocator
 from memviz.replay.interventions import INTERVENTIONS, write_script
 from memviz.replay.recorded import default_choice, recorded
 from memviz.replay.scenario import Choice, Scenario
 from memviz.replay.settings import Setting
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import format_size, parse_size
+
+_PERCENTAGE = re.compile(r"\s*(100|\d{1,2}(?:\.\d+)?)\s*%\s*")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ def what_if(
     own = recorded(analysis).scenario
     base = [c if other is None or other == c.allocator else default_choice(other) for c in own.choices]
     _check_names(base, options)
-    choices = tuple(_configured(choice, options) for choice in base)
+    totals = [capacity or own.totals.get(pool.device) for pool in analysis.log.pools]
+    choices = tuple(_configured(choice, options, total) for choice, total in zip(base, totals, strict=True))
     changed = {
         setting.name: (setting, after.settings[setting.name])
         for before, after in zip(base, choices, strict=True)
@@ -55,7 +59,7 @@ def what_if(
     unchanged = choices == own.choices and not chosen
     script = replace(
         write_script(analysis, {name: value for name, (_, value) in chosen.items()}),
-        follows_addresses=unchanged and (capacity is None or holds_warm_pool(analysis, capacity)),
+        follows_addresses=unchanged and (capacity is None or _holds_warm_pool(analysis, capacity)),
         follows_pressure=unchanged and capacity is None,
         address_shift=own.script.address_shift,
         last_ooms=own.script.last_ooms,
@@ -69,34 +73,52 @@ def what_if(
     return WhatIf(scenario, changed | chosen, capacity)
 
 
-def holds_warm_pool(analysis: Analysis, capacity: int) -> bool:
+def _holds_warm_pool(analysis: Analysis, capacity: int) -> bool:
     return not recorded(analysis).warm or all(
         (device.at(analysis.start).reserved or 0) <= capacity for device in analysis.devices
     )
 
 
-def _configured(choice: Choice, options: Mapping[str, Any]) -> Choice:
-    given = {s.name: s.parse(options[s.name]) for s in choice.allocator.settings if s.name in options}
+def _configured(choice: Choice, options: Mapping[str, Any], device_total: int | None) -> Choice:
+    given = {
+        setting.name: setting.parse(_in_bytes(setting, options[setting.name], device_total))
+        for setting in choice.allocator.settings
+        if setting.name in options
+    }
     return Choice(choice.allocator, {**choice.settings, **given})
+
+
+def _in_bytes(setting: Setting, value: Any, device_total: int | None) -> Any:
+    """A size may be a share of the device, as in CUPY_GPU_MEMORY_LIMIT=50%."""
+    share = _PERCENTAGE.fullmatch(value) if setting.type == "size" and isinstance(value, str) else None
+    if share is None:
+        return value
+    if device_total is None:
+        raise MemvizError(
+            f"{setting.name}={value} needs the device's size, which the trace lacks. Give a capacity."
+        )
+    return int(device_total * float(share[1]) / 100)
 
 
 def _check_names(choices: list[Choice], options: Mapping[str, Any]) -> None:
     settings = list(dict.fromkeys(name for choice in choices for name in choice.settings))
     interventions = [setting.name for setting in INTERVENTIONS]
     for name in options:
-        if name not in settings + interventions:
-            raise MemvizError(
-                f"The {choices[0].allocator.name} allocator has no setting {name!r}. "
-                f"Its settings: {', '.join(settings) or 'none'}. Interventions: {', '.join(interventions)}."
-            )
+        if name in settings + interventions:
+            continue
+        owners = [other.name for other in BUILT_IN.values() if name in default_choice(other).settings]
+        raise MemvizError(
+            f"The {choices[0].allocator.name} allocator has no setting {name!r}. "
+            + "".join(f"To set it, choose {owner} as the allocator. " for owner in owners)
+            + f"Its settings: {', '.join(settings) or 'none'}. Interventions: {', '.join(interventions)}."
+        )
 
 
 def _check_profiling_phase(analysis: Analysis, choices: tuple[Choice, ...]) -> None:
     """A misspelt label would otherwise give, in silence, a replay whose profiling never ends."""
     log = analysis.log
-    for label in {c.settings.get("profiling_phase") for c in choices if c.allocator.library == "tvm"} - {
-        None
-    }:
+    wanted = {c.settings.get("profiling_phase") for c in choices if c.allocator.library == "tvm"}
+    for label in wanted - {None}:
         labels = list(dict.fromkeys(mark.label for mark in log.marks.values() if mark.kind != "begin"))
         if label not in labels:
             fix = (

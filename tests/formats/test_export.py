@@ -182,7 +182,7 @@ def test_export_never_replaces_its_own_input(tmp_path):
     log = read_bytes(tmp_path, content, "a.csv")
     (tmp_path / "link.csv").symlink_to("a.csv")
     for name in ("a.csv", "link.csv"):
-        with pytest.raises(MemvizError, match="is the trace that is being exported"):
+        with pytest.raises(MemvizError, match="is the trace that is being read"):
             written(log, tmp_path / name)
     assert (tmp_path / "a.csv").read_text() == content
 

@@ -12,7 +12,7 @@ from memviz.replay.advice.result import shortlist
 from memviz.trace import Trace
 from reference import random_log
 from replay_support import blocks_only, on_cupy, one_at_a_time, peak, program, random_program
-from support import CORPUS, KIB, MIB, Log, needs_corpus
+from support import CORPUS, GIB, KIB, MIB, Log, needs_corpus
 
 
 def growing(**options):
@@ -83,6 +83,28 @@ def test_advice_for_a_failed_run_fits_the_device_that_it_failed_on():
 def test_a_limit_that_refused_the_program_is_to_be_lifted():
     found = on_cupy(program().alloc(1, 3 * MIB).alloc(2, 3 * MIB), limit=4 * MIB, capacity=64 * MIB).advise()
     assert (found[0].options, bool(found[0].edit)) == ({"limit": None}, True)
+
+
+def test_a_limit_is_to_be_lifted_even_where_the_devices_memory_is_unknown():
+    found = on_cupy(program().alloc(1, 3 * MIB).alloc(2, 3 * MIB), limit=4 * MIB).advise()
+    assert (found[0].options, found[0].peak_reserved) == ({"limit": None}, 6 * MIB)
+
+
+def test_a_pool_gets_its_advice_beside_a_busier_allocator_that_keeps_nothing():
+    builder = Log(Pool(allocator="tvm-pooled"), Pool(name="naive", allocator="naive"))
+    for step in range(1, 41):
+        builder.reserve(step * GIB, step * MIB).alloc(step * GIB, step * MIB).free(step * GIB)
+        builder.reserve(MIB, 30 * MIB, pool=1).alloc(MIB, 30 * MIB, pool=1).free(MIB, pool=1)
+        builder.release(MIB, 30 * MIB, pool=1)
+    top = Trace(builder.build()).advise()[0]
+    assert "vm.builtin" in top.code
+    assert top.peak_reserved <= 200 * MIB  # of 850
+
+
+def test_one_moment_gives_nothing_to_try():
+    builder = Log(Pool(allocator="cupy")).reserve(MIB, 64 * MIB, flags=Flag.INITIAL)
+    found = Trace(builder.alloc(MIB, MIB, flags=Flag.INITIAL).build()).advise()
+    assert (list(found), "one moment" in found.verdict) == ([], True)
 
 
 def test_nothing_helps_a_request_larger_than_the_device():

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import memviz
 from memviz.commands import main
+from memviz.replay import parse_assignments
 from replay_support import on_cupy, one_at_a_time, peak
 from support import MIB
 
@@ -39,6 +40,57 @@ def test_replay_prints_json_and_writes_the_trace(path, tmp_path):
     assert summary["prediction"]["options"] == {"bounds": ["all"]}
 
 
+SPLIT = {"max_split_size_mb": 128}
+BOTH = {"expandable_segments": True, **SPLIT}
+
+
+@pytest.mark.parametrize(
+    ("allocator", "text", "options"),
+    [
+        ("torch", "max_split_size_mb:128", SPLIT),
+        ("torch", "max-split-size-mb = 128", SPLIT),
+        ("torch", "expandable_segments", {"expandable_segments": True}),
+        ("torch", "expandable_segments=true, max_split_size_mb=128", BOTH),
+        ("torch", "backend:native,max_split_size_mb:128,pinned_num_register_threads:8", SPLIT),
+        ("torch", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True,max_split_size_mb:128", BOTH),
+        (
+            "torch",
+            "roundup_power2_divisions:[256:1,>:4],max_split_size_mb:128",
+            {"roundup_power2_divisions": "[256:1,>:4]", **SPLIT},
+        ),
+        ("cupy", "CUPY_GPU_MEMORY_LIMIT=31457280", {"limit": 30 * MIB}),
+        ("cupy", "limit=12.5%", {"limit": 128 * MIB}),
+    ],
+)
+def test_settings_are_taken_as_their_libraries_spell_them(path, allocator, text, options):
+    result = invoke("replay", path, "--allocator", allocator, "--capacity", "1GiB", "--set", text, "--json")
+    assert json.loads(result.stdout)["prediction"]["options"] == options
+
+
+def test_a_site_or_a_label_keeps_its_commas_and_colons():
+    texts = ["bounds=a,limit:3=m<=20", "bounds=b.py:4", "clear_at=step,limit=2", "mine=a,limit=2"]
+    assert parse_assignments(texts) == {
+        "bounds": ["a,limit:3=m<=20", "b.py:4"],
+        "clear_at": "step,limit=2",
+        "mine": "a,limit=2",
+    }
+
+
+def test_pytorchs_variable_replaces_the_recorded_settings_and_a_single_key_adds_to_them(path):
+    recorded = memviz.load(path).replay("torch", max_split_size_mb=128)
+    for text, split in (("PYTORCH_ALLOC_CONF=expandable_segments:True", None), ("expandable_segments", 128)):
+        settings = recorded.replay(**parse_assignments([text])).log.meta.settings
+        assert (settings["expandable_segments"], settings["max_split_size_mb"]) == (True, split)
+
+
+def test_a_collection_threshold_without_a_fraction_is_said_to_do_nothing(path):
+    replay = "replay", path, "--allocator", "torch", "--capacity", "1GiB", "--set"
+    assert "does nothing" in invoke(*replay, "garbage_collection_threshold:0.6").stderr
+    assert (
+        "does nothing" not in invoke(*replay, "garbage_collection_threshold:0.6,memory_fraction:0.9").stderr
+    )
+
+
 def test_the_help_of_replay_lists_settings_and_interventions():
     assert {"max_split_size_mb", "profiling_phase", "clear_at"} <= set(
         invoke("replay", "--help").stdout.split()
@@ -50,6 +102,11 @@ def test_the_help_of_replay_lists_settings_and_interventions():
     [
         (["--set", "limit"], "KEY=VALUE"),
         (["--set", "analysis=1"], "no setting 'analysis'"),
+        (["--set", "expandable_segments=true"], "choose torch as the allocator"),
+        (["--set", "limit=50%"], "Give a capacity"),
+        (["--allocator", "torch", "--set", "backend:cudaMallocAsync"], "no setting 'backend'"),
+        (["-o", "a.memviz"], "is the trace that is being read"),
+        (["-o", "out.txt"], ".parquet, .json.\n"),
         (["--capacity", "big"], "not a size"),
         (["--allocator", "missing.py:A"], "can't be read"),
         (["--allocator", "mine.py"], "file.py:NAME"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
+from memviz.events import Flag
 from memviz.progress import Task
 from memviz.replay.advice import cupy, torch, tvm
 from memviz.replay.advice.result import Advice, Change, Reference, shortlist
@@ -68,13 +69,15 @@ def _advise(analysis: Analysis, device: Device, *, quick: bool) -> Advice:
 def _why_not_search(analysis: Analysis, device: Device, *, quick: bool) -> str | None:
     if quick and analysis.log.meta.prediction:
         return "This trace is a prediction. Ask for advice on the recorded run."
+    only_way = f"To need less than {format_size(device.pressure)}, the program itself must use less."
     if not device.peak_reserved:
         if device.ooms and not device.allocations:
             return "The very first request failed, so no setting helps: the program itself must use less."
         return (
-            "The trace doesn't show what its allocator held, so no change can be shown to help. To need less "
-            f"than {format_size(device.pressure)}, the program itself must use less."
+            f"The trace doesn't show what its allocator held, so no change can be shown to help. {only_way}"
         )
+    if analysis.log.flags[-1] & Flag.INITIAL and not device.ooms:
+        return f"The trace shows one moment, so no change can be tried: record the work itself. {only_way}"
     if quick and (_CHECKS + 1) * len(analysis.log) > _QUICK_EVENTS:
         return _TOO_LONG.format("changes")
     return None
@@ -105,8 +108,7 @@ def _about_the_search(search: Search) -> Iterator[str]:
     analysis = search.analysis
     if len(analysis.devices) > 1:
         yield f"Changes are ranked for device {search.device.number}; none brings an oom on another."
-    ooms = sum(len(device.ooms) for device in analysis.devices)
-    if caught := ooms - len(recorded(analysis).scenario.script.last_ooms):
+    if caught := recorded(analysis).caught_ooms:
         yield f"The program went on after {counted(caught, 'oom')}; those requests are left out."
 
 

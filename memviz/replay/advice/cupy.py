@@ -70,7 +70,8 @@ def _limits(search: Search) -> Iterator[Candidate]:
         )
         if search.choice.settings["limit"]:
             edit = f"Change the limit to {limit} where it is set now: in set_limit, or CUPY_GPU_MEMORY_LIMIT."
-            candidate = replace(candidate, env={}, edit=edit)
+            change = f"Change the pool's limit to {format_size(limit)}"
+            candidate = replace(candidate, change=change, env={}, edit=edit)
         yield candidate
 
 
@@ -94,5 +95,6 @@ def _wrapper(search: Search, classes: int = 0, clear_above: int = 0) -> Candidat
         options=options,
         code=_WRAPPER.format(body=body),
         edit="The program has other pools than the default: wrap each as this code does." if others else "",
+        caution="If the program calls set_allocator itself, run this after that call.",
         addresses=tuple(addresses),
     )

@@ -40,11 +40,16 @@ class Search:
 
     @cached_property
     def choice(self) -> Choice:
-        """The model and the recorded settings of the pool that took the most from the device."""
+        """The model and the recorded settings of the pool that took the most from the device.
+
+        Memory that passes through no pool has nothing to tune, however much of it there is.
+        """
         segments = self.analysis.segments
         mine = segments.device == self.device.number
         taken = np.bincount(segments.pool[mine], segments.size[mine].astype(float))
-        return recorded(self.analysis).scenario.choices[int(taken.argmax())]
+        choices = recorded(self.analysis).scenario.choices
+        pools = np.flatnonzero(taken).tolist() or [0]
+        return choices[max(pools, key=lambda pool: (bool(choices[pool].allocator.library), taken[pool]))]
 
     @cached_property
     def ends_in_oom(self) -> bool:
@@ -181,6 +186,8 @@ def _room(device: Device) -> int | None:
         return None
     if device.ooms:
         oom = device.ooms[-1]
+        if oom.cause == "limit" and oom.device_free is None:  # it was the limit that bounded them
+            return None
         hidden_limit = oom.cause == "limit" and oom.limit is None
         return max(device.held, oom.held + (0 if hidden_limit else oom.device_free or 0))
     last = next((e for e in reversed(device.readings) if device.readings[e].device_free is not None), None)

@@ -24,6 +24,14 @@ SETTINGS = (
 )
 
 
+def _fraction(settings: Mapping[str, Any]) -> float:
+    return settings.get("per_process_memory_fraction") or settings.get("memory_fraction") or 1
+
+
+def collects_in_vain(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.get("garbage_collection_threshold")) and _fraction(settings) == 1
+
+
 class Rules(NamedTuple):
     expandable: bool
     max_split: int
@@ -37,7 +45,7 @@ class Rules(NamedTuple):
     def of(cls, settings: Mapping[str, Any], device_total: int) -> "Rules":
         if wrong := next(refusals(settings), None):
             raise MemvizError(f"{wrong[0]} can't be {settings[wrong[0]]}. Give {wrong[1]}.")
-        fraction = settings["per_process_memory_fraction"] or settings["memory_fraction"] or 1
+        fraction = _fraction(settings)
         if fraction < 1 and not device_total:
             raise MemvizError(
                 "A memory fraction needs the device's size, which the trace lacks. Give a capacity."
