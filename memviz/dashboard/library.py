@@ -30,8 +30,9 @@ class _File(NamedTuple):
 class Library:
     def __init__(self, paths: Sequence[str] = (), scheduler: str | None = None) -> None:
         self._scheduler = scheduler
-        folder = os.path.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071  (paths may be of mixed kinds)
-        self.keys = {path: printable(path[len(folder) :].lstrip("/\\")) for path in paths}
+        # Not `commonpath`, which refuses a mix of absolute and relative paths.
+        folder = os.path.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071
+        self.keys = {path: printable(os.path.relpath(path, folder) if folder else path) for path in paths}
         self._given = {key: _File(path, path) for path, key in self.keys.items()}
         self._uploads: dict[str, _File] = {}
         self._held: dict[str, Study] = {}
@@ -39,7 +40,7 @@ class Library:
 
     @property
     def opens_on_ranks(self) -> bool:
-        return len(self._given) > 2 or self._scheduler is not None
+        return len(self._given) > (2 if self._scheduler is None else 0)
 
     def names(self) -> dict[str, str]:
         """By key. The first is the default."""

@@ -83,9 +83,10 @@ def serve(
     """Shows traces, or folders of them, until Ctrl-C. One bad file among several is reported on the page."""
     files = find_traces(paths)
     library = Library(files, scheduler)
-    if (first := library.default()) and (
-        (not library.opens_on_ranks and len(files) == 1) or not any(map(is_trace, files))
-    ):
+    # The first reading is done here, where it shows progress, hears Ctrl-C and can end with a line.
+    if library.opens_on_ranks:
+        library.survey()
+    elif (first := library.default()) and (len(files) == 1 or not any(map(is_trace, files))):
         library.study(first)
     server, url = start(library, host, port)
     try:

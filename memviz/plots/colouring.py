@@ -1,4 +1,6 @@
-"""Sorts blocks into a few classes, each with a colour. None is near the colour of stranded memory."""
+"""Sorts blocks into a few classes, each with a colour. None is a red, an orange or a yellow, which
+to many eyes would look like stranded memory.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,8 +16,8 @@ from memviz_collectors.sizes import format_size
 
 COLOURINGS = ("site", "stream", "size", "lifetime")
 
-_KINDS = (PART_COLOURS["requested"], "#009E73", "#56B4E9", "#7A5FC0", "#D8C63F", "#86D3B0")
-_RAMP = ("#C9DC4A", "#5EC26A", "#219C8C", "#2F72A8", "#5B4BA0")
+_KINDS = (PART_COLOURS["requested"], "#009E73", "#56B4E9", "#7A5FC0", "#8E2F6B", "#86D3B0")
+_RAMP = ("#8FDCCB", "#38B2AC", "#1F8FC4", "#2A5FB0", "#6242A3")
 _OTHER = "#B9A9E3"
 _NEGLIGIBLE = 0.02  # of the picture
 

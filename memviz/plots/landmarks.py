@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +9,12 @@ from numpy.typing import NDArray
 from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
 from memviz.analysis.figures import GROWTH_CAUSES
-from memviz.events import Mark
 from memviz.plots.pyramid import Pyramid
 from memviz.terms import GROWTH_MEANINGS
 from memviz_collectors.sizes import format_size
 
 _PHASE_DEPTH = 2
-_MOST_PHASES = 60  # at each depth
+_MOST_PHASES = 120  # at each depth
 
 
 def thinned(events: NDArray[np.int64], edges: NDArray[np.int64]) -> NDArray[np.intp]:
@@ -61,13 +59,13 @@ class Landmarks:
         return len(self._phases_by_depth)
 
     def phases(self, edges: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
-        """For each depth, the phases in view. Of too many, those that run at evenly spread moments."""
+        """For each depth, the phases in view. Where there are too many, one stands for several in a row."""
         for depth, level in enumerate(self._phases_by_depth):
-            rows: Any = np.arange(*_overlapping(level, edges[0], edges[-1]))
-            if len(rows) > _MOST_PHASES:
-                moments = edges[:: -(-len(edges) // _MOST_PHASES)]
-                rows = np.unique(level[1].searchsorted(moments).clip(rows[0], rows[-1]))
-            yield depth, level[:, rows]
+            start, stop = _overlapping(level, edges[0], edges[-1])
+            rows = np.arange(start, stop, (stop - start) // _MOST_PHASES + 1)
+            phases = level[:, rows]
+            phases[1] = level[1, np.append(rows, stop)[1:] - 1]
+            yield depth, phases
 
     def describe_growth(self, row: int) -> str:
         growth = self._device.growth
@@ -86,7 +84,7 @@ class Landmarks:
         return f"Cleared the pool: gave back {format_size(before - after)}, kept {format_size(after)}"
 
     def describe_mark(self, row: int) -> str:
-        mark: Mark = self._analysis.log.marks[int(self.marks[row])]
+        mark = self._analysis.log.marks[int(self.marks[row])]
         return ", ".join([mark.label, *(f"{name} = {value:g}" for name, value in mark.values.items())])
 
     def between(self, first: int, last: int) -> Iterator[str]:

@@ -59,7 +59,7 @@ def _joined(*parts: _Pieces) -> _Pieces:
 def _pieces(layout: Layout, shown: NDArray[np.bool_]) -> _Pieces:
     """A hole of an expandable segment is cached in its whole pages, and stranded before and after them."""
     segments, blocks, rows = layout.segments, layout.blocks, np.flatnonzero(shown[layout.holes.segment])
-    holes = Holes(*(column[rows] for column in layout.holes))
+    holes = Holes._make(column[rows] for column in layout.holes)
     start = holes.address - segments.address[holes.segment]
     page = np.maximum(segments.page_size[holes.segment], 1)
     lead = np.where(holes.cached > 0, (page - start % page) % page, holes.size)
@@ -233,12 +233,8 @@ class PoolPlot:
         blocks, segment = self.layout.blocks[rows], self.layout.segment_of[rows]
         middle = blocks.address - self.layout.segments.address[segment] + blocks.size / 2
         place = {"x": flow.x(segment, middle), "y": flow.row[segment] - lift}
-        return {
-            "type": "scatter",
-            "mode": "markers",
-            "customdata": blocks.ids.tolist(),
-            "cliponaxis": False,
-        } | place
+        points = {"type": "scatter", "mode": "markers", "cliponaxis": False}
+        return points | place | {"customdata": blocks.ids.tolist()}
 
     def _pins(self, flow: _Flow) -> Iterator[Json]:
         pinned, sizes = self.layout.pinned, self.layout.blocks.size
@@ -255,9 +251,8 @@ class PoolPlot:
 
     def _rings(self, flow: _Flow, highlighted: ArrayLike) -> Iterator[Json]:
         blocks = self.layout.blocks
-        if np.size(highlighted) and len(
-            rows := self._largest(flow, blocks.size * np.isin(blocks.ids, highlighted))
-        ):
+        rows = self._largest(flow, blocks.size * np.isin(blocks.ids, highlighted))
+        if len(rows):
             marker = {"symbol": "circle-open", "size": 13, "color": DARK, "line": {"width": 1.8}}
             style = {"uid": "rings", "marker": marker, "hoverinfo": "skip"}  # a stylesheet finds them by uid
             yield self._points(flow, rows, 0.0) | style | keyed("highlighted", DARK, "ring")

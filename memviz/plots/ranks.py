@@ -58,4 +58,8 @@ def draw_ranks(ranks: Sequence[RankBar]) -> Drawing:
         fixedrange=True,
     )
     y = size_axis(0, top * 1.12, 4, fixedrange=True)
-    return Drawing(data, frame(xaxis=x, yaxis=y, barmode="overlay", bargap=0.25, hovermode="x"), height=130)
+    return Drawing(
+        data,
+        frame(xaxis=x, yaxis=y, barmode="overlay", bargap=0.25 * (len(ranks) < 100), hovermode="x"),
+        height=130,
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.analysis.devices import Device
 from memviz.analysis.figures import GROWTH_CAUSES, PARTS
 from memviz.plots.axis import steady_times
 from memviz.plots.drawing import (
@@ -41,6 +42,16 @@ _HOLE_COLOUR = "#009E73"
 _REDUCED = "Nearby events are merged; every peak is kept."
 
 
+def _ceilings(device: Device) -> dict[str, int]:
+    return {name: size for name, size in (("limit", device.limit), ("capacity", device.capacity)) if size}
+
+
+def reach(device: Device) -> int:
+    """How many bytes a timeline's scale must show."""
+    near = [size for size in _ceilings(device).values() if size <= _CEILING_REACH * device.held]
+    return max(device.held, 1, *near)
+
+
 def oom_rules(scene: Scene, window: Window, top: float) -> list[Json]:
     ooms = scene.landmarks.ooms
     rows = thinned(ooms, window.edges(window.width // _MARKER_PIXELS)) if len(ooms) else ooms
@@ -60,10 +71,10 @@ class TimelinePlot:
     def compact(self, most: int = 0) -> Drawing:
         """The stack, its bounds and its ooms, on a scale that reaches `most` bytes at least."""
         events, reduced = self.scene.series.telling(self.edges)
-        most = max(most, self.device.held, 1)
-        ceilings = {"limit": self.device.limit, "capacity": self.device.capacity}
-        near = {name: size for name, size in ceilings.items() if size and size <= _CEILING_REACH * most}
-        top = max([most, *near.values()]) * (1 + 10 / max(self.window.height, 60))
+        most = max(most, reach(self.device))
+        ceilings = _ceilings(self.device)
+        near = {name: size for name, size in ceilings.items() if size <= most}
+        top = most * (1 + 10 / max(self.window.height, 60))
         data = [*self._stack(events), *self._ooms(top)]
         for name, size in {"pressure": self.device.pressure, **near}.items():
             data += self._level(name, size)
@@ -72,7 +83,7 @@ class TimelinePlot:
             yaxis=size_axis(0, top, min(max(self.window.height // 36, 2), 6), fixedrange=True),
             hovermode="x unified",
         )
-        beyond = [f"{name} {size_text(size)}" for name, size in ceilings.items() if size and name not in near]
+        beyond = [f"{name} {size_text(size)}" for name, size in ceilings.items() if name not in near]
         caveat = f"Off the scale: {', '.join(beyond)}." if beyond else None
         return Drawing(data, layout, _REDUCED if reduced else None, caveat)
 
@@ -166,10 +177,8 @@ class TimelinePlot:
                 events = self.landmarks.growth[rows]
                 y = self.scene.series.after(events).reserved.astype(np.float64)
                 marker = {"color": GROWTH_COLOURS[cause], "symbol": _GROWTH_SYMBOLS[cause], "size": 7}
-                name, meaning = (
-                    f"grew: {cause.replace('_', ' ')}",
-                    f"The pool grew: {GROWTH_MEANINGS[cause]}.",
-                )
+                name = f"grew: {cause.replace('_', ' ')}"
+                meaning = f"The pool grew: {GROWTH_MEANINGS[cause]}."
                 key = keyed(name, GROWTH_COLOURS[cause], _GROWTH_SYMBOLS[cause], meaning)
                 yield self._markers(rows, self.place(events), y, self.landmarks.describe_growth, marker) | key
 
@@ -182,10 +191,8 @@ class TimelinePlot:
             if len(rows := thinned(events, self.marker_edges)):
                 x, y = self.place(events[rows]), np.full(len(rows), float(lane))
                 marker = {"color": colour, "symbol": symbol, "size": 8}
-                yield self._markers(rows, x, y, describe, marker) | {
-                    "yaxis": "y4",
-                    **keyed(name, colour, symbol),
-                }
+                key = keyed(name, colour, symbol)
+                yield self._markers(rows, x, y, describe, marker) | key | {"yaxis": "y4"}
 
     def _phases(self) -> Iterator[Json]:
         for depth, (first, last, positions) in self.landmarks.phases(self.marker_edges):

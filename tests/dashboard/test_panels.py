@@ -163,6 +163,14 @@ def test_compare_shows_what_changed():
     assert "app.py:10" in drawn
 
 
+def test_compared_timelines_share_one_scale():
+    values = PANELS["compare"].values(Open(churn(50), pinned()).page())
+    before, after = (
+        value["layout"]["yaxis"]["range"] for value in values if isinstance(value, dict) and "layout" in value
+    )
+    assert before == after
+
+
 def test_ranks_name_the_first_to_run_out_and_load_nothing(tmp_path, monkeypatch):
     for rank in range(4):
         log = pinned() if rank == 2 else Log().reserve(0, MIB).alloc(0, MIB)

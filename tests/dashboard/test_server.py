@@ -67,6 +67,13 @@ def test_a_file_that_is_no_trace_gets_one_line(tmp_path):
     assert "notes.txt: is not a trace" in result.stderr
 
 
+def test_a_folder_with_no_usable_trace_gets_one_line(tmp_path):
+    for rank in range(3):
+        (tmp_path / f"{rank}.memviz").write_text("hello")
+    with pytest.raises(MemvizError, match="None of the 3 traces"):
+        server.serve([tmp_path], open_browser=False)
+
+
 def test_a_busy_port_is_refused_if_it_was_asked_for_and_passed_over_if_not(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]

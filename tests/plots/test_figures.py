@@ -82,6 +82,16 @@ def test_a_short_timeline_has_every_event_and_every_landmark():
     assert {"pressure 533 MiB", "capacity 2.39 GiB"} <= names
 
 
+def test_too_many_phases_are_merged_and_leave_no_gaps():
+    log = Log().reserve(0, 100)
+    for _ in range(1000):
+        log.mark("step", "begin").mark("step", "end")
+    phases = named(Trace(log.build()).plot.timeline(x="event"), "phase")
+    assert len(phases.x) <= 120
+    assert (phases.base[0], phases.base[-1] + phases.x[-1]) == (1, 2000)
+    assert set(phases.base[1:] - (phases.base + phases.x)[:-1]) == {1}
+
+
 def test_figures_start_where_a_warm_pool_is_whole():
     log = Log().reserve(0, 100, flags=1).alloc(0, 10, flags=1).alloc(10, 10, flags=1).free(0)
     requested = named(Trace(log.build()).plot.timeline(x="event"), "requested")

@@ -93,7 +93,7 @@ function askPanels(now) {
 async function followTrace() {
   const trace = view.trace ?? "";
   try {
-    if (!document.hidden && parameters().view !== "ranks") {
+    if (!document.hidden) {
       const answer = await fetch(`revision?${new URLSearchParams({ trace })}`);
       const { revision } = await answer.json();
       // A page that is still drawing skips a revision, or a long trace would never be drawn at all.
@@ -104,6 +104,7 @@ async function followTrace() {
     }
   } catch {
     document.body.classList.add("offline");
+    for (const name in asked) delete asked[name]; // their answers may have been lost
   }
   setTimeout(followTrace, document.body.classList.contains("offline") ? 5000 : 1000);
 }

@@ -15,21 +15,6 @@ from memviz.dashboard.panels import (
     what_if,
 )
 
-PANELS = {
-    panel.name: panel
-    for module in (
-        header,
-        verdict,
-        findings,
-        pictures,
-        marks,
-        moment,
-        block,
-        sites,
-        advice,
-        what_if,
-        compare,
-        ranks,
-    )
-    for panel in module.PANELS
-}
+_MODULES = header, verdict, findings, pictures, marks, moment, block, sites, advice, what_if, compare, ranks
+
+PANELS = {panel.name: panel for module in _MODULES for panel in module.PANELS}

@@ -13,7 +13,7 @@ from memviz.dashboard.widgets import Node, box, data, notes, notice, select, spa
 from memviz.findings.comparison import Change, DeviceComparison, compare, unmatched
 from memviz.plots.drawing import message
 from memviz.plots.scene import Window
-from memviz.plots.timeline import TimelinePlot
+from memviz.plots.timeline import TimelinePlot, reach
 from memviz.report.comparison import formatter
 from memviz.text import counted
 from memviz_collectors.sizes import format_size
@@ -108,7 +108,7 @@ def _draw(page: Page) -> list[Any]:
     comparisons = compare(before.analysis, after.analysis, before.trace.findings(), after.trace.findings())
     number = page.scene.device.number
     shown = next((each for each in comparisons if each.before.number == number), comparisons[0])
-    most = max(shown.before.held, shown.after.held)
+    most = max(reach(shown.before), reach(shown.after))
     changes = box("column", box("card", *_findings(shown)), box("card", *_sites(shown)))
     left = box("column", _figures(shown), notes(unmatched(before.analysis, after.analysis, comparisons)))
     timelines = _timeline(before, shown.before.number, most) + _timeline(after, shown.after.number, most)
