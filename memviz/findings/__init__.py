@@ -16,14 +16,12 @@ from memviz.findings import (
 )
 from memviz.findings.evidence import Evidence
 from memviz.findings.finding import Finding
-from memviz.findings.savings import quote_savings
+from memviz.findings.settings import suggest_settings
 
 _RULES = (
     oom.oom,
     pinned_segments.pinned_segments,
-    growth.stale_cache,
-    growth.other_stream,
-    growth.policy,
+    growth.needless_growth,
     growth.warm_cache,
     rounding.rounding,
     leak.leak,
@@ -51,5 +49,5 @@ def diagnose(analysis: Analysis) -> list[Finding]:
     for device in analysis.devices:
         evidence = Evidence(analysis, device)
         found = _waste_before_use([finding for rule in _RULES for finding in rule(evidence)])
-        findings += quote_savings(analysis, device, found)
+        findings += suggest_settings(evidence, found)
     return sorted(findings, key=lambda finding: finding.rank)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
 from memviz.analysis.devices import Device, Growth
-from memviz.analysis.figures import totals_by
+from memviz.analysis.figures import total, totals_by
 from memviz.analysis.layout import Layout
 from memviz.analysis.spans import Blocks
-from memviz.events import Action, EventLog, Flag
+from memviz.events import EventLog, Flag
 from memviz.findings.finding import Finding, Row, Severity
 from memviz.text import counted
 from memviz_collectors.sizes import format_size
@@ -22,12 +22,15 @@ from memviz_collectors.sizes import format_size
 # Shares of the most that the device held. docs/findings.md lists these and each rule's own.
 WORTH_A_WARNING = 0.25
 WORTH_A_MENTION = 0.05
+_LEAST_IN_PLAY = 0.25  # however large the model is
 _OVERWHELMING = 0.6  # waste that is harmful however early the growth stopped
 
 _A_HABIT = 4  # growth steps; fewer are a program getting started
 _WARM_UP = 0.25  # of the run
 SHORT_LIFE = 0.1  # of the run
 _FEW_EVENTS = 16  # a short life in any run: an expression or two
+_A_LOOP = 3  # times that a level is reached
+_BRIEFLY = 32  # samples
 
 _MIB = 2**20
 _ROWS = 5
@@ -39,7 +42,8 @@ class Share(NamedTuple):
 
     site: int
     bytes: int
-    events: NDArray[Any]  # its allocations, the largest part first
+    events: NDArray[Any]  # its allocations
+    culprit: int  # the one of them with the largest part
 
 
 @dataclass
@@ -57,19 +61,36 @@ class Evidence:
         return len(self.log) - self.analysis.start
 
     @cached_property
+    def library(self) -> str | None:
+        """The terms in which fixes are given. A plain table may only name its pool's allocator."""
+        named = (pool.allocator for pool in self.log.pools if pool.device == self.device.number)
+        return self.log.meta.library or next((name.partition("-")[0] for name in named if name), None)
+
+    @cached_property
     def floor(self) -> int:
         """Fewer bytes than this are never a warning: PyTorch takes 20 MiB for the least large block."""
-        return 64 * _MIB if self.log.meta.library == "torch" else _MIB
+        return 64 * _MIB if self.library == "torch" else _MIB
 
     @cached_property
     def last_alloc(self) -> int:
         """The last moment before the program began to tear down."""
-        allocs = self.log.action[::-1] == int(Action.ALLOC)
-        return len(self.log) - 1 - int(allocs.argmax())
+        born = self.analysis.blocks.born
+        return int(born[-1]) if len(born) else len(self.log) - 1
 
-    def grade(self, size: int, *, warn_at: float = WORTH_A_WARNING) -> Severity | None:
+    def went_on_after(self, event: int) -> bool:
+        return len(self.analysis.blocks) > self.analysis.blocks.born_by(event)
+
+    @cached_property
+    def in_play(self) -> int:
+        """What was held, less the blocks that stay for good: a large model mustn't hide a fault beside it."""
+        held, blocks = self.device.held, self.layout(self.device.at_pressure.event).blocks
+        resident = ~blocks.freed | (blocks.died - blocks.born > max(self.span / 2, _FEW_EVENTS))
+        resident &= ~self.freed_by_gc(blocks)
+        return max(held - total(blocks.size[resident]), int(_LEAST_IN_PLAY * held))
+
+    def grade(self, size: int, *, warn_from: float | None = None) -> Severity | None:
         """How much these bytes matter on this device; None if they aren't worth reading about."""
-        if size >= max(self.floor, warn_at * self.device.held):
+        if size >= max(self.floor, WORTH_A_WARNING * self.device.held if warn_from is None else warn_from):
             return "warning"
         return "info" if size >= max(self.floor / 16, WORTH_A_MENTION * self.device.held) else None
 
@@ -84,6 +105,16 @@ class Evidence:
         overwhelming = len(steps) > 1 and self.waste >= _OVERWHELMING * self.device.held
         return bool(habit or overwhelming or self.device.ooms)
 
+    def is_usual(self, level: int) -> bool:
+        """Whether the requested bytes rise to this level again and again, or stay there in a long run."""
+        samples = self.device.samples
+        above, dipped = samples.high_requested >= level, samples.low_requested < level
+        # A sample's range includes the level it started from, so a fall shows as "above" once more.
+        ended_above = samples.values[:, 0] >= level
+        started_above = np.append(False, ended_above[:-1])
+        rises = (above & (~started_above | (dipped & ended_above))).sum()
+        return bool(rises >= _A_LOOP or (above.sum() > _BRIEFLY and above.mean() > SHORT_LIFE))
+
     def layout(self, event: int) -> Layout:
         return self.analysis.layout(event, self.device.number)
 
@@ -96,7 +127,7 @@ class Evidence:
 
     def in_terms(self, fixes: Mapping[str | None, str]) -> str:
         """The fix for this trace's library, or the general one, under None."""
-        return fixes.get(self.log.meta.library, fixes[None])
+        return fixes.get(self.library, fixes[None])
 
     def shares(self, events: NDArray[Any], sizes: NDArray[Any]) -> list[Share]:
         """The few sites that have most of these bytes, the largest first."""
@@ -107,7 +138,7 @@ class Evidence:
             if sums[site]:
                 mine = np.flatnonzero(sites == site)
                 shares.append(
-                    Share(site, int(sums[site]), events[mine[np.argsort(~sizes[mine], kind="stable")]])
+                    Share(site, int(sums[site]), events[mine], int(events[mine[sizes[mine].argmax()]]))
                 )
         return shares
 
@@ -125,8 +156,12 @@ class Evidence:
 
     def describe(self, share: Share) -> str:
         """'a block of 12 B made at app.py:6', '7 blocks of 1 MiB to 3 MiB made at app.py:9'."""
-        count = "a block" if len(share.events) == 1 else counted(len(share.events), "block")
-        return f"{count} of {size_range(self.log.requested[share.events])}{self.made_at(share.events[0])}"
+        sizes, origin = self.log.requested[share.events], self.made_at(share.culprit)
+        if len(sizes) == 1:
+            return f"a block of {size_range(sizes)}{origin}"
+        scalars_among_arrays = int(sizes.min()) * 1000 < int(sizes.max())
+        each = f"up to {format_size(int(sizes.max()))}" if scalars_among_arrays else size_range(sizes)
+        return f"{counted(len(sizes), 'block')} of {each}{origin}"
 
     def rows(self, shares: list[Share], noun: str = "block") -> list[Row]:
         return [Row(self.name(share.site), share.bytes, counted(len(share.events), noun)) for share in shares]
@@ -146,7 +181,10 @@ class Evidence:
 
 def to_blame(shares: list[Share]) -> Share:
     """The largest share; but a line to look at beats "no stack", unless it is far smaller."""
-    return next((share for share in shares if share.site and 3 * share.bytes >= shares[0].bytes), shares[0])
+    lines = [share for share in shares if share.site and 3 * share.bytes >= shares[0].bytes] or shares
+    # Of several lines with like shares, the first one made what the others work on.
+    alike = (share for share in lines if share.bytes >= 0.9 * lines[0].bytes)
+    return min(alike, key=lambda share: int(share.events.min()))
 
 
 def size_range(sizes: NDArray[Any]) -> str:

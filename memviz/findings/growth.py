@@ -1,12 +1,14 @@
 """stale_cache, other_stream, policy: the pool grew although it had room. One rule, three causes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
+from memviz.analysis.devices import Growth
 from memviz.analysis.figures import total, totals_by
-from memviz.findings.evidence import Evidence, Share, size_range, to_blame
+from memviz.findings.evidence import WORTH_A_WARNING, Evidence, Share, size_range, to_blame
 from memviz.findings.finding import Finding, Row
 from memviz.text import counted
 from memviz_collectors.sizes import format_size
@@ -18,15 +20,14 @@ class _Words(NamedTuple):
     fixes: Mapping[str | None, str]
 
 
-_EXPANDABLE = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, so that freed memory can serve any size."
 _WORDS = {
     "stale_cache": _Words(
         "{} is cached in pieces too small to reuse.",
-        "outgrew every cached segment",
+        "that outgrew every cached segment",
         {
-            "cupy": "Allocate the largest size once and use slices of it, round sizes up to a few classes, "
-            "or cap the pool with cupy.get_default_memory_pool().set_limit(), so that it drops old segments.",
-            "torch": f"{_EXPANDABLE} Or run the largest batch first.",
+            "cupy": "Allocate the largest size once and use slices of it, or round sizes up to a few "
+            "classes. A pool also drops old segments when it reaches its set_limit().",
+            "torch": "Run the largest batch first, or pad sizes to a few classes.",
             "tvm": "Give the dynamic dimensions an upper bound (tir_var_upper_bound) and set "
             "relax.memory_plan_dynamic_func_output, so that one storage serves every size.",
             None: "Allocate the largest size first, round sizes up to a few classes, or clear the pool "
@@ -35,7 +36,7 @@ _WORDS = {
     ),
     "other_stream": _Words(
         "{} sits idle in the caches of other streams.",
-        "would have fitted in memory that another stream had cached",
+        "that would have fitted in memory that another stream had cached",
         {
             "cupy": "Reuse a few streams, allocate before entering the stream, or call "
             "cupy.get_default_memory_pool().free_all_blocks(stream) when a stream is done.",
@@ -46,10 +47,9 @@ _WORDS = {
     ),
     "policy": _Words(
         "{} was taken although a cached hole fitted.",
-        "had a hole that was large enough, but the allocator's rules declined it",
+        "because the allocator's rules declined a hole that was large enough",
         {
-            "torch": "Raise or remove max_split_size_mb, which keeps large blocks from being split, "
-            "or set expandable_segments:True.",
+            "torch": "If max_split_size_mb is set, raise or remove it: it stops large blocks being split.",
             "tvm": "The pooled allocator reuses exact sizes only. Give the dynamic dimensions an upper bound "
             "(tir_var_upper_bound) and set relax.memory_plan_dynamic_func_output, or use memory_cfg='naive'.",
             None: "Round sizes up to a few classes, or use an allocator that splits larger blocks.",
@@ -71,44 +71,54 @@ def _idle_by_stream(evidence: Evidence, event: int) -> list[Row]:
 
 def _detail(evidence: Evidence, why: str, steps: int, top: Share) -> str:
     count = len(top.events)
-    which = "It" if steps == 1 else "They" if count == steps else f"{count:,} of them"
+    which = "It" if steps == 1 else "They"
+    if count < steps:
+        which = f"{count:,} of them" if count > 1 else "One of them"
     asked = f"{which} asked for {size_range(evidence.log.requested[top.events])}"
-    origin = evidence.made_at(top.events[0]).removeprefix(" made")
-    return f"The pool grew for {counted(steps, 'request')} that {why}. {asked}{origin}."
+    origin = evidence.made_at(top.culprit).removeprefix(" made")
+    return f"The pool grew for {counted(steps, 'request')} {why}. {asked}{origin}."
 
 
-def _rule(cause: str) -> Callable[[Evidence], Iterator[Finding]]:
-    def find(evidence: Evidence) -> Iterator[Finding]:
-        device, segments, words = evidence.device, evidence.analysis.segments, _WORDS[cause]
-        steps, event = device.growth.because(cause), device.at_reserved_peak.event
-        if not len(steps):
-            return
-        # Only segments that are still held at the peak count, and only as far as they made it higher.
-        live = segments.live_at(event)
-        live = live[np.isin(segments.reserve[live], steps.event)]
-        wasted = min(total(segments.size[live]), evidence.waste)
-        severity = evidence.grade(wasted)
-        if severity is None:
-            return
-        shares = evidence.shares(steps.user, steps.size)
-        tables = {"Growth by site, over the run": evidence.rows(shares, "step")}
-        if cause == "other_stream":
-            tables = {"Idle at the reserved peak": _idle_by_stream(evidence, event), **tables}
-        born = evidence.analysis.blocks.born
-        yield evidence.finding(
-            kind=cause,
-            severity=severity if evidence.is_harmful(steps) else "info",
-            bytes=wasted,
-            title=words.title.format(format_size(wasted)),
-            detail=_detail(evidence, words.why, len(steps), to_blame(shares)),
-            fix=evidence.in_terms(words.fixes),
-            event=event,
-            culprit=int(to_blame(shares).events[0]),
-            evidence=tables,
-            blocks=born.searchsorted(steps.user[steps.user != steps.event]),
-        )
+def _finding(evidence: Evidence, cause: str, steps: Growth, wasted: int) -> Finding | None:
+    harmful = evidence.is_harmful(steps)
+    severity = evidence.grade(wasted, warn_from=WORTH_A_WARNING * evidence.in_play if harmful else inf)
+    if severity is None:
+        return None
+    words, event = _WORDS[cause], evidence.device.at_reserved_peak.event
+    shares = evidence.shares(steps.user, steps.size)
+    top = to_blame(shares)
+    tables = {"Growth by site, over the run": evidence.rows(shares, "step")}
+    if cause == "other_stream":
+        tables = {"Idle at the reserved peak": _idle_by_stream(evidence, event), **tables}
+    return evidence.finding(
+        kind=cause,
+        severity=severity,
+        bytes=wasted,
+        title=words.title.format(format_size(wasted)),
+        detail=_detail(evidence, words.why, len(steps), top),
+        fix=evidence.in_terms(words.fixes),
+        event=event,
+        culprit=top.culprit,
+        evidence=tables,
+        blocks=evidence.analysis.blocks.born.searchsorted(steps.user[steps.user != steps.event]),
+    )
 
-    return find
+
+def needless_growth(evidence: Evidence) -> Iterator[Finding]:
+    """Only segments that are still held at the peak count, and only as far as they made it higher."""
+    device, segments = evidence.device, evidence.analysis.segments
+    live = segments.live_at(device.at_reserved_peak.event)
+    steps = {cause: device.growth.because(cause) for cause in _WORDS}
+    held = {
+        cause: total(segments.size[live[np.isin(segments.reserve[live], steps[cause].event)]])
+        for cause in _WORDS
+    }
+    unexplained = evidence.waste
+    for cause in sorted(held, key=held.__getitem__, reverse=True):
+        wasted = min(held[cause], unexplained)
+        unexplained -= wasted
+        if wasted and (finding := _finding(evidence, cause, steps[cause], wasted)):
+            yield finding
 
 
 def warm_cache(evidence: Evidence) -> Iterator[Finding]:
@@ -130,6 +140,3 @@ def warm_cache(evidence: Evidence) -> Iterator[Finding]:
             event=event,
             culprit=None,
         )
-
-
-stale_cache, other_stream, policy = map(_rule, _WORDS)

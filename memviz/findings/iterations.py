@@ -1,5 +1,6 @@
 """A run's iterations: from its marks where it has them, else from the rhythm of some blocks."""
 
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -9,6 +10,7 @@ from memviz.events import EventLog
 
 _FEWEST_MARKS = 4
 _LEAST_COVER = 0.25  # of the run
+_NUMBER = re.compile(r"\d+")  # "epoch 1" and "epoch 2" are one label
 
 
 def marked_iterations(log: EventLog) -> tuple[str, NDArray[np.int64]] | None:
@@ -16,7 +18,7 @@ def marked_iterations(log: EventLog) -> tuple[str, NDArray[np.int64]] | None:
     events: defaultdict[str, list[int]] = defaultdict(list)
     for event, mark in log.marks.items():
         if mark.kind != "end":
-            events[mark.label].append(event)
+            events[_NUMBER.sub("N", mark.label)].append(event)
     loops = {label: at for label, at in events.items() if len(at) >= _FEWEST_MARKS}
     if not loops:
         return None

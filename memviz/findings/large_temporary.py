@@ -2,39 +2,41 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from memviz.analysis.figures import total
-from memviz.findings.evidence import SHORT_LIFE, Evidence, sentence
+from memviz.analysis.spans import Blocks
+from memviz.findings.evidence import SHORT_LIFE, WORTH_A_WARNING, Evidence, sentence, to_blame
 from memviz.findings.finding import Finding
 from memviz.findings.library_cache import cache_of
 from memviz_collectors.sizes import format_size
 
 _WORTH_A_MENTION = 1 / 3  # of the pressure
-_WORTH_A_WARNING = 0.5
 _FEW = 20  # blocks of the largest size; a crowd of small ones is just the working set
-_OUTSIZED = 3  # times the largest lasting block: the temporary dwarfs the data it is made from
-_BRIEFLY = 32  # events
-_A_LOOP = 3  # times that the peak is nearly reached
+# An outsized temporary dwarfs the data that it is made from, and is more than a conversion of its result.
+_TIMES_ITS_INPUT, _TIMES_ITS_RESULT = 3, 2
 
 _FIXES = {
-    "cupy": "Work in chunks, write results in place with out=, or fuse the expression (cupy.fuse, "
+    "cupy": "work in chunks, write results in place with out=, or fuse the expression (cupy.fuse, "
     "cupy.ReductionKernel), so that the intermediate is never whole.",
-    "torch": "Work in smaller batches or chunks, use in-place or fused operations, or recompute with "
+    "torch": "work in smaller batches or chunks, use in-place or fused operations, or recompute with "
     "torch.utils.checkpoint.",
-    None: "Work in chunks or in place, so that the intermediate is never whole.",
+    None: "work in chunks or in place, so that the intermediate is never whole.",
 }
 
 
-def _is_usual(evidence: Evidence, level: int) -> bool:
-    """Whether the requested bytes rise to this level again and again, or stay there in a long run."""
-    samples = evidence.device.samples
-    above, dipped = samples.high_requested >= level, samples.low_requested < level
-    # A sample's range includes the level it started from, so a fall shows as "above" once more.
-    started_above = np.append(False, samples.values[:-1, 0] >= level)
-    ended_above = samples.values[:, 0] >= level
-    rises = (above & (~started_above | (dipped & ended_above))).sum()
-    return bool(rises >= _A_LOOP or (above.sum() > _BRIEFLY and above.mean() > SHORT_LIFE))
+def _is_outsized(evidence: Evidence, blocks: Blocks, lasting: Blocks) -> bool:
+    largest = int(blocks.requested.max())
+    large = blocks[blocks.requested > largest // _TIMES_ITS_INPUT]
+    made = large.born.min()
+    inputs = lasting.requested[lasting.born < made]
+    # With nothing made before it, only a long run shows that a block isn't the program's data.
+    fleeting = (
+        len(lasting) + len(blocks) > 1 and (large.died - large.born).max() <= SHORT_LIFE * evidence.span
+    )
+    return bool(
+        (len(inputs) or blocks.born.min() < made or fleeting)
+        and largest >= _TIMES_ITS_INPUT * int(inputs.max(initial=0))
+        and total(blocks.requested) > _TIMES_ITS_RESULT * int(lasting.requested.max(initial=0))
+    )
 
 
 def large_temporary(evidence: Evidence) -> Iterator[Finding]:
@@ -45,32 +47,31 @@ def large_temporary(evidence: Evidence) -> Iterator[Finding]:
     # In a run of a few events, the block that lives longest is the program's data.
     short &= (lifetime < lifetime.max(initial=0)) | (lifetime <= SHORT_LIFE * evidence.span)
     short &= ~evidence.freed_by_gc(live) & (cache_of(evidence, live) < 0)
-    blocks, lasting = live[short], live[~short]
-    size, largest = total(blocks.requested), int(blocks.requested.max(initial=0))
-    if size < _WORTH_A_MENTION * device.pressure or size > _FEW * largest or not evidence.grade(size):
+    blocks = live[short]
+    size = total(blocks.requested)
+    severity = evidence.grade(size, warn_from=WORTH_A_WARNING * device.pressure)
+    if not severity or size > _FEW * int(blocks.requested.max()):
         return
-    recurring = _is_usual(evidence, device.pressure - size // 3)
-    made = blocks.born[blocks.requested > largest // _OUTSIZED].min()
-    inputs = lasting.requested[lasting.born < made]
-    outsized = (live.born < made).any() and largest >= _OUTSIZED * int(inputs.max(initial=0))
-    alarming = outsized and not recurring and size >= max(_WORTH_A_WARNING * device.pressure, evidence.floor)
+    usual = evidence.is_usual(device.pressure - size // 3)
+    spike = not usual and not evidence.is_usual(device.pressure - 2 * size // 3)
+    alarming = severity == "warning" and spike and _is_outsized(evidence, blocks, live[~short])
     shares = evidence.shares(blocks.born, blocks.requested)
-    if not alarming and not shares[0].site:
-        return  # no harm, and no line to look at
-    # Of several lines with like shares, the first one made what the others work on.
-    top = min(
-        (share for share in shares if share.bytes >= 0.9 * shares[0].bytes), key=lambda s: s.events.min()
-    )
+    top = to_blame(shares)
+    if not alarming and (size < _WORTH_A_MENTION * device.pressure or not top.site):
+        return  # no harm, and little to gain or no line to look at
+    part = "all" if format_size(size) == format_size(device.pressure) else format_size(size)
+    fix = evidence.in_terms(_FIXES)
     yield evidence.finding(
         kind="large_temporary",
         severity="warning" if alarming else "info",
         bytes=size,
-        title=f"Short-lived blocks are {format_size(size)} of the {format_size(device.pressure)} peak.",
-        detail=f"{sentence(evidence.describe(top))} lived only briefly."
-        + (" The peak recurs, so this is a loop's working set." if recurring else ""),
-        fix=evidence.in_terms(_FIXES),
+        title=f"Short-lived blocks are {part} of the {format_size(device.pressure)} peak.",
+        detail=f"{sentence(evidence.describe(top))} lived only briefly"
+        + (", as did blocks from elsewhere." if top.bytes < 0.9 * size else ".")
+        + (" The run is often near this peak, so that is its ordinary working set." if usual else ""),
+        fix=sentence(fix) if alarming else f"If you need a lower peak, {fix}",
         event=device.at_pressure.event,
-        culprit=int(top.events[0]),
+        culprit=top.culprit,
         evidence={"Short-lived at the peak": evidence.rows(shares)},
         blocks=blocks.ids,
     )

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.analysis.figures import total, totals_by
+from memviz.analysis.figures import total
 from memviz.analysis.sites import is_users
 from memviz.analysis.spans import Blocks
 from memviz.events import Action, Flag, Frame, Stack
-from memviz.findings.evidence import Evidence, sentence
+from memviz.findings.evidence import Evidence, sentence, to_blame
 from memviz.findings.finding import Finding
 from memviz.findings.iterations import inferred_iterations, marked_iterations
 from memviz.findings.library_cache import cache_of
@@ -22,11 +23,16 @@ from memviz_collectors.sizes import format_size
 _WORTH_A_WARNING = 0.02  # of the pressure: a slow leak fills the device all the same
 _FEWEST_MARKED, _FEWEST_INFERRED, _MANY = 4, 8, 32  # iterations
 _ORIGINS = 256  # the largest are tried
+_LEAST_COVER = 0.25  # of the run
 _LOOK_AT = 100_000  # events, where a sample tells as much as all of them
 
 # One call of these PyTorch functions goes through a model's layers, which look like iterations.
 _ONE_PASS = {"_call_impl", "_apply", "from_pretrained", "load"}
 _COMPREHENSION = re.compile(r"^[^#]*[\[{][^#]*\bfor\b[^#]+\bin\b")
+# A line that fills a list or dict is building if the name of its function, or of that list, says so.
+_STORES = re.compile(r"\s*(?:\w+\.)*(\w+)(?:\.append\(|\[[^\]]*\] *=[^=])")
+_SET_UP = re.compile(r"_*(init|build|set_?up)", re.IGNORECASE)
+_MODEL_PARTS = {"model", "layers", "weights", "biases", "params", "parameters"}
 
 _FIXES = {
     "cupy": "Find the list, dict or cache that keeps them. A view keeps its whole array: keep a .copy() "
@@ -57,6 +63,19 @@ class _Run:
         blocks = self.evidence.analysis.blocks
         return blocks.born[blocks.born_by(first) : blocks.born_by(min(last, first + _LOOK_AT))]
 
+    @cached_property
+    def _dropped(self) -> tuple[NDArray[np.uint64], NDArray[np.int32]]:
+        blocks, long = self.evidence.analysis.blocks, _LEAST_COVER / 2 * (self.last - self.first)
+        blocks = blocks[(blocks.died <= self.judged_at) & (blocks.died - blocks.born >= long)]
+        blocks = blocks[blocks.device == self.evidence.device.number]
+        order = np.argsort(_origin(blocks))
+        return _origin(blocks)[order], (blocks.died - blocks.born)[order]
+
+    def long_lives(self, origin: np.uint64) -> NDArray[np.int32]:
+        """The lifetimes of this origin's blocks that lived long, and went while the run was still going."""
+        origins, lifetimes = self._dropped
+        return lifetimes[origins.searchsorted(origin) : origins.searchsorted(origin, "right")]
+
 
 def _run(evidence: Evidence) -> _Run:
     first, last, peak = evidence.analysis.start, evidence.last_alloc, evidence.device.at_pressure.event
@@ -67,17 +86,36 @@ def _run(evidence: Evidence) -> _Run:
     # What leaked is often dropped at the very end, when the function that ran the loop returns.
     blocks = evidence.analysis.blocks
     near_the_end = peak < last and blocks.born_by(last) - blocks.born_by(peak) <= 0.05 * len(blocks)
-    return _Run(evidence, first, last, peak if near_the_end else last, label, marks)
+    judged_at = peak if near_the_end else last
+    for oom in evidence.device.ooms[-1:]:
+        if last == evidence.last_alloc < oom.event:
+            judged_at = oom.event
+    return _Run(evidence, first, last, judged_at, label, marks)
 
 
-def _origins(survivors: Blocks) -> Iterator[Blocks]:
-    """Survivors in groups of one stack, in order of birth. Without stacks, equal sizes stand in."""
-    keys = np.where(survivors.stack > 0, survivors.stack, ~survivors.requested)
-    _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    sizes = totals_by(group, survivors.requested, len(counts)) * (counts >= _FEWEST_MARKED)
+def _origin(blocks: Blocks) -> NDArray[np.uint64]:
+    """A key for each block's stack. Without stacks, equal sizes stand in."""
+    return np.where(blocks.stack > 0, blocks.stack, ~blocks.requested)
+
+
+def _by_origin(survivors: Blocks) -> Iterator[Blocks]:
+    """The largest groups of survivors, each in order of birth."""
+    keys = _origin(survivors)
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.append(True, np.diff(keys[order]) > 0)[: len(keys)])
+    counts = np.diff(starts, append=len(keys))
+    sizes = np.add.reduceat(survivors.requested[order], starts) * (counts >= _FEWEST_MARKED)
     for index in np.argsort(sizes)[::-1][:_ORIGINS]:
         if sizes[index]:
-            yield survivors[np.flatnonzero(group == index)]
+            group = survivors[order[starts[index] :][: counts[index]]]
+            # Where the oldest is never freed, those that are were the last iteration's temporaries.
+            yield group if group.freed[0] else group[~group.freed]
+
+
+def _is_bounded(run: _Run, blocks: Blocks) -> bool:
+    """Whether blocks like these were dropped after as long a life, as in a ring buffer or an epoch's list."""
+    alike = run.long_lives(_origin(blocks[:1])[0]) >= (blocks.born[-1] - blocks.born[0]) / 2
+    return bool(alike.sum() >= 0.1 * len(blocks))
 
 
 def _rises_evenly(blocks: Blocks) -> bool:
@@ -99,9 +137,16 @@ def _stopped_rising(run: _Run, blocks: Blocks) -> bool:
     return not (len(blocks) >= _MANY and end - last <= (last - first) / 4 and other_work >= _MANY)
 
 
+def _stores_a_part(frame: Frame) -> bool:
+    store = _STORES.match(frame.text) if is_users(frame) else None
+    return store is not None and (store[1] in _MODEL_PARTS or bool(_SET_UP.match(frame.function)))
+
+
 def _builds(stack: Stack, shared: list[Frame]) -> bool:
     """Whether a stack is inside one call that makes many blocks on purpose; `shared` frames never changed."""
     if any(frame.function in _ONE_PASS and not is_users(frame) for frame in shared):
+        return True
+    if any(map(_stores_a_part, stack)):
         return True
     maker = next((frame for frame in stack if is_users(frame) and frame.function != "__init__"), None)
     if maker is None or maker not in shared:
@@ -111,12 +156,8 @@ def _builds(stack: Stack, shared: list[Frame]) -> bool:
 
 def _is_set_up(run: _Run, blocks: Blocks, iterations: int) -> bool:
     """Without marks: whether these blocks look like something being built, or one pass through it."""
-    analysis, log, first, last = (
-        run.evidence.analysis,
-        run.evidence.log,
-        int(blocks.born[0]),
-        int(blocks.born[-1]),
-    )
+    analysis, log = run.evidence.analysis, run.evidence.log
+    first, last = int(blocks.born[0]), int(blocks.born[-1])
     if not analysis.site_of(first) and len(analysis.sites) > 1:
         return True  # made on a library's own thread, as gradients are
     if first == analysis.blocks.born[0] and iterations < _MANY and Action.FREE not in log.action[first:last]:
@@ -130,15 +171,11 @@ def _leaks(run: _Run, blocks: Blocks) -> bool:
     born, iterations = blocks.born, run.iterations(blocks.born)
     if iterations < (_FEWEST_INFERRED if run.marks is None else _FEWEST_MARKED) or not _rises_evenly(blocks):
         return False
-    cover = (born[-1] - born[0]) / max(run.last - run.first, 1)
-    if cover < 0.5:
-        # A short stretch only counts if this origin has not come and gone before, like activations.
-        earlier = run.allocs(max(run.first, int(born[0]) - _LOOK_AT), int(born[0]) - 1)
-        if cover < 0.25 or (run.evidence.log.stack[earlier] == blocks.stack[0]).sum() > 0.1 * len(born):
-            return False
-    return not _stopped_rising(run, blocks) and (
-        run.marks is not None or not _is_set_up(run, blocks, iterations)
-    )
+    if born[-1] - born[0] < _LEAST_COVER * (run.last - run.first):
+        return False
+    if _is_bounded(run, blocks) or _stopped_rising(run, blocks):
+        return False
+    return run.marks is not None or not _is_set_up(run, blocks, iterations)
 
 
 def _rise(evidence: Evidence, first: int, last: int) -> int:
@@ -153,15 +190,15 @@ def _rise(evidence: Evidence, first: int, last: int) -> int:
 
 def _outlook(run: _Run, rate: float, first: int, iterations: int) -> str:
     device, log = run.evidence.device, run.evidence.log
-    ceilings = [
-        (size, name) for size, name in ((device.limit, "pool's limit"), (device.capacity, "device")) if size
-    ]
+    ceilings = [(size, name) for size, name in ((device.limit, "limit"), (device.capacity, "device")) if size]
     if device.ooms:
         return ""
     if not ceilings:
         return " The trace doesn't give the device's size, so when it fills is unknown."
     ceiling, name = min(ceilings)
     left = int(max(ceiling - device.at_allocated_peak.allocated, 0) / rate)
+    if not left:
+        return f" The {format_size(ceiling)} {name} has no room for another."
     when = counted(left, "more iteration")
     if log.meta.timed and not log.meta.virtual:
         when += f" ({format_duration(left * int(log.time_ns[run.last] - log.time_ns[first]) / iterations)})"
@@ -174,7 +211,7 @@ def leak(evidence: Evidence) -> Iterator[Finding]:
     live = live[np.argsort(live.born)]
     own = ~evidence.freed_by_gc(live) & (cache_of(evidence, live) < 0)
     survivors = live[own & (live.born >= run.first) & (log.flags[live.born] & int(Flag.INITIAL) == 0)]
-    groups = [blocks for blocks in _origins(survivors) if _leaks(run, blocks)]
+    groups = [blocks for blocks in _by_origin(survivors) if _leaks(run, blocks)]
     if not groups:
         return
     leaked = evidence.analysis.blocks[np.sort(np.concatenate([blocks.ids for blocks in groups]))]
@@ -182,22 +219,19 @@ def leak(evidence: Evidence) -> Iterator[Finding]:
     if size < evidence.floor / 16 or _rise(evidence, first, run.judged_at) < size / 4:
         return
     shares, iterations = evidence.shares(leaked.born, leaked.requested), run.iterations(groups[0].born)
-    rate = size / iterations
-    counting = (
-        "iterations, inferred from the rhythm of allocations" if run.label is None else f"'{run.label}' marks"
-    )
+    top, rate = to_blame(shares), size / iterations
+    counting = "inferred from the rhythm of allocations" if run.label is None else f"marked '{run.label}'"
+    severe = size >= max(evidence.floor, _WORTH_A_WARNING * evidence.device.pressure)
     yield evidence.finding(
         kind="leak",
-        severity="warning"
-        if size >= max(evidence.floor, _WORTH_A_WARNING * evidence.device.pressure)
-        else "info",
+        severity="warning" if severe else "info",
         bytes=size,
         title=f"Live memory keeps rising: {format_size(size)} so far, {format_size(rate)} an iteration.",
-        detail=f"{sentence(evidence.describe(shares[0]))} piled up over {iterations:,} {counting}."
+        detail=f"{sentence(evidence.describe(top))} piled up over {iterations:,} iterations, {counting}."
         + _outlook(run, rate, first, iterations),
         fix=evidence.in_terms(_FIXES),
         event=run.judged_at,
-        culprit=int(shares[0].events[0]),
+        culprit=top.culprit,
         evidence={"Still live, by site": evidence.rows(shares)},
         blocks=leaked.ids,
     )

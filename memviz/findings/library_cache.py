@@ -57,9 +57,11 @@ def _cache_of(stack: Stack) -> int:
 
 def cache_of(evidence: Evidence, blocks: Blocks) -> NDArray[np.intp]:
     """For each block, which library cache holds it; -1 for the program's own."""
-    stacks, positions = np.unique(blocks.stack, return_inverse=True)
-    caches = np.array([_cache_of(evidence.log.stacks[stack]) for stack in stacks], np.intp)[positions]
-    if evidence.log.meta.library == "torch":
+    of_stack = np.full(len(evidence.log.stacks), -1)
+    for stack in np.flatnonzero(np.bincount(blocks.stack)):
+        of_stack[stack] = _cache_of(evidence.log.stacks[stack])
+    caches = of_stack[blocks.stack]
+    if evidence.library == "torch":
         caches[(blocks.requested == _BLAS_DEFAULT_SIZE) & ~blocks.freed] = _CACHES.index(_BLAS)
     return np.where(blocks.freed & (blocks.died - blocks.born < _KEPT_FOR), -1, caches)
 
@@ -83,7 +85,7 @@ def library_cache(evidence: Evidence) -> Iterator[Finding]:
                 "That is no leak, but clearing the pool won't give it back.",
                 fix=cache.fix,
                 event=event,
-                culprit=int(shares[0].events[0]),
+                culprit=shares[0].culprit,
                 evidence={"Filled by": evidence.rows(shares)},
                 blocks=blocks.ids,
             )

@@ -35,7 +35,7 @@ _FIXES: Mapping[str, Mapping[str | None, str]] = {
     "fragmentation": {
         "cupy": "Allocate long-lived arrays before large temporary ones, or call "
         "cupy.get_default_memory_pool().free_all_blocks() before making them.",
-        "torch": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        "torch": "Run the largest batch first, and allocate long-lived tensors before large temporary ones.",
         None: "Allocate long-lived blocks before large temporary ones, or clear the pool before making them.",
     },
     "outside_pool": {
@@ -70,7 +70,8 @@ def _explain(oom: Oom) -> str:
             return (
                 f"{need}, which fits the {size(oom.capacity)} device. The pool held {size(oom.held)}.{device}"
             )
-    return f"{need}.{holes}{device}"
+    limit = "" if oom.limit is None else f" The limit is {size(oom.limit)}."
+    return f"{need}.{holes}{limit}{device}"
 
 
 def _side_by_side(oom: Oom) -> list[Row]:
@@ -93,23 +94,27 @@ def _side_by_side(oom: Oom) -> list[Row]:
 
 def _finding(evidence: Evidence, oom: Oom, times: int) -> Finding:
     layout, log = evidence.layout(oom.event), evidence.log
+    site = int(evidence.analysis.site_of(oom.event))
     blocks, heading, detail = layout.blocks, "Live, by site", _explain(oom)
     obstacles = fewest_obstacles(log, layout, oom) if oom.cause == "fragmentation" else None
-    if obstacles is not None and len(obstacles):
+    if in_the_way := obstacles is not None and len(obstacles) > 0:
         blocks, heading = blocks[obstacles], "In the way"
-        few = f"{counted(len(blocks), 'block')} ({format_size(total(blocks.size))})"
-        detail += f" Without {few}, it would have fitted."
     shares = evidence.shares(blocks.born, blocks.size)
-    if heading != "In the way" and shares and shares[0].site and oom.figures.allocated > oom.size:
-        detail += f" The most, {format_size(shares[0].bytes)}, was held by {evidence.name(shares[0].site)}."
+    if in_the_way:
+        mixed = f"{counted(len(blocks), 'block')} ({format_size(total(blocks.size))} in all)"
+        detail += (
+            f" Without {evidence.describe(shares[0]) if len(shares) == 1 else mixed}, it would have fitted."
+        )
+    elif shares and shares[0].site and oom.figures.allocated > oom.size:
+        line, held = evidence.name(shares[0].site), format_size(shares[0].bytes)
+        detail += f" The line that held the most is {line}, with {held}."
     if times > 1:
-        detail += f" It failed like this {times:,} times."
-    if evidence.last_alloc > oom.event and len(evidence.analysis.blocks):
+        detail += f" It is one of {times:,} requests that failed like this."
+    if evidence.went_on_after(oom.event):
         detail += " The program went on."
     fix = evidence.in_terms(_FIXES[oom.cause])
     if oom.cause == "fragmentation" and oom.pool.page_size:
         fix = "Segments are expandable already, and the rest is partly used pages. Use a little less memory."
-    site = int(evidence.analysis.site_of(oom.event))
     where = f" at {evidence.name(site)}" if site else ""
     cause = "cause unknown" if oom.cause == "unknown" else oom.cause.replace("_", " ")
     return evidence.finding(
@@ -133,4 +138,4 @@ def oom(evidence: Evidence) -> Iterator[Finding]:
     groups = list(alike.values())
     # The last failure is usually the one that ended the program.
     for group in groups[: _MOST_FINDINGS - 1] + groups[_MOST_FINDINGS - 1 :][-1:]:
-        yield _finding(evidence, group[0], len(group))
+        yield _finding(evidence, group[0 if evidence.went_on_after(group[-1].event) else -1], len(group))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memviz.findings.evidence import Evidence
+from memviz.findings.evidence import WORTH_A_WARNING, Evidence
 from memviz.findings.finding import Finding, Row
 from memviz_collectors.sizes import format_size
 
@@ -22,10 +22,12 @@ def outside_pool(evidence: Evidence) -> Iterator[Finding]:
     if event is None or outside[event] <= 0 or not (fatal or evidence.grade(outside[event])):
         return
     size, reserved, first = outside[event], device.at(event).reserved or 0, next(iter(outside.values()))
-    rose = f" It rose by {format_size(size - first)} during the run." if evidence.grade(size - first) else ""
+    # Some is always there: the context, or the neighbours. It is news when it takes over the device.
+    rise = evidence.grade(size - first, warn_from=WORTH_A_WARNING * device.capacity)
+    rose = f" It rose by {format_size(size - first)} during the run." if rise else ""
     yield evidence.finding(
         kind="outside_pool",
-        severity="warning" if fatal else "info",
+        severity="warning" if fatal or rise == "warning" else "info",
         bytes=size,
         title=f"{format_size(size)} of the device is held outside this pool.",
         detail=f"That is why nvidia-smi shows {format_size(size + reserved + untracked)} where the pool "

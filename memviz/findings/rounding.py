@@ -4,18 +4,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from memviz.findings.evidence import Evidence, sentence, size_range
+from memviz.findings.evidence import Evidence, Share, sentence, size_range
 from memviz.findings.finding import Finding
 from memviz_collectors.sizes import format_size
 
 _FIXES = {
     "cupy": "CuPy rounds every array up to 512 B. Keep many small values in one array, and index into it.",
-    "torch": "Keep many small values in one tensor. If roundup_power2_divisions is set, raise or "
-    "remove it; if max_split_size_mb is, blocks above it are handed out whole.",
+    "torch": "PyTorch rounds every tensor up to 512 B. Keep many small values in one tensor.",
     "tvm": "The pooled allocator rounds every storage up to 4 KiB. Use fewer, larger tensors.",
     None: "Combine small requests into one, or use finer size classes.",
 }
+_SETTINGS = {
+    "roundup_power2_divisions": "Raise or remove roundup_power2_divisions, which rounds requests up.",
+    "max_split_size_mb": "Raise or remove max_split_size_mb: blocks above it are handed out whole.",
+}
+_SMALL = 512  # bytes lost in a block; no setting is to blame for less
 _PADDED = "In a prediction this includes the padding of bounds and size classes. Try tighter ones."
+
+
+def _fix(evidence: Evidence, top: Share) -> str:
+    meta = evidence.log.meta
+    if top.bytes >= _SMALL * len(top.events):
+        if blamed := [fix for setting, fix in _SETTINGS.items() if meta.settings.get(setting)]:
+            return " ".join(blamed)
+        if meta.prediction:
+            return _PADDED
+    return evidence.in_terms(_FIXES)
 
 
 def rounding(evidence: Evidence) -> Iterator[Finding]:
@@ -33,10 +47,10 @@ def rounding(evidence: Evidence) -> Iterator[Finding]:
         bytes=worst.rounding,
         title=f"{format_size(worst.rounding)} is lost to block sizes.",
         detail=f"{sentence(evidence.describe(top))} took {size_range(evidence.log.size[top.events])}"
-        f"{'' if len(top.events) == 1 else ' each'}, which is {format_size(top.bytes)} more than asked for.",
-        fix=_PADDED if evidence.log.meta.prediction else evidence.in_terms(_FIXES),
+        + ("." if len(top.events) == 1 else f" each: in all, {format_size(top.bytes)} more than asked for."),
+        fix=_fix(evidence, top),
         event=worst.event,
-        culprit=int(top.events[0]),
+        culprit=top.culprit,
         evidence={"Rounding by site": evidence.rows(shares)},
         blocks=blocks.ids,
     )

@@ -124,9 +124,156 @@ SICK = {
             if step == 60:
                 (field[:, :, None] * field[0, :64]).sum(axis=2)  # culprit
         """,
+    "pinned_segments: beside a large model": """
+        model = [cp.empty(GIB, cp.uint8) for _ in range(10)]
+        s = cp.ones(800 * MIB, cp.uint8)
+        del s
+        bias = cp.zeros(64)  # culprit
+        pool.free_all_blocks()
+        """,
+    "pinned_segments: one pin doubles the pool": """
+        s = cp.ones(GIB, cp.uint8)
+        del s
+        k = cp.ones(10)  # culprit
+        t = cp.ones(GIB, cp.uint8)
+        del t
+        """,
+    "pinned_segments: the pin goes when its function returns": """
+        def main():
+            s = cp.ones(GIB, cp.uint8)
+            del s
+            k = cp.ones(10)  # culprit
+            pool.free_all_blocks()
+            print(pool.total_bytes())
+        main()
+        """,
+    "stale_cache: beside a large model": """
+        model = [cp.empty(GIB, cp.uint8) for _ in range(10)]
+        def step(n):
+            h = cp.ones((n, 4096), cp.float32)  # culprit
+            return float(0)
+        for n in range(1000, 5000, 100):
+            step(n)
+        """,
+    "other_stream: beside a large model": """
+        model = cp.empty(10 * GIB, cp.uint8)
+        keep = []
+        def serve():
+            keep.append(cp.cuda.Stream())
+            with keep[-1]:
+                x = cp.ones(100 * MIB, cp.uint8)  # culprit
+                return (x[:10] * 2).get()
+        for r in range(16):
+            serve()
+        """,
+    "gc_held: beside a large model": """
+        import gc
+        model = cp.empty(10 * GIB, cp.uint8)
+        gc.disable()
+        for i in range(60):
+            a = [cp.empty(50 * MIB, cp.uint8)]  # culprit
+            a.append(a)
+            if i % 20 == 19: gc.collect()
+        """,
+    "leak: the marks are numbered": """
+        keep = []
+        for epoch in range(10):
+            memviz.mark(f"epoch {epoch}")
+            keep.append(cp.ones(64 * MIB, cp.uint8))  # culprit
+        """,
+    "large_temporary: beside a large model": """
+        model = [cp.empty(256 * MIB, cp.uint8) for _ in range(32)]
+        x = cp.ones(30000, cp.float32)
+        s = cp.outer(x, x).sum()  # culprit
+        """,
+    "large_temporary: a later result lands in its segment": """
+        x = cp.ones(12000)
+        s = cp.outer(x, x).sum()  # culprit
+        y = x / s
+        """,
+    "large_temporary: the very first block": """
+        s = cp.ones((20000, 20000), cp.float32).sum(axis=0)  # culprit
+        for i in range(50):
+            s = s * 0.5 + 1
+        """,
 }
 
 HEALTHY = {
+    "a ring buffer fills late": """
+        import collections
+        ring = collections.deque(maxlen=80)
+        for i in range(100):
+            ring.append(cp.ones(MIB) * i)
+        """,
+    "each of two epochs fills a list": """
+        for e in range(2):
+            outs = []
+            for i in range(50):
+                outs.append(cp.ones(MIB) * i)
+        """,
+    "the pool is warmed with the largest size": """
+        import random
+        rng = random.Random(0)
+        cp.empty(512 * MIB, cp.uint8)
+        w = cp.ones(MIB)
+        for i in range(100):
+            x = cp.ones(rng.randrange(100, 500) * MIB, cp.uint8)
+            del x
+        """,
+    "data is converted as it is loaded": """
+        w = cp.ones((1024, 64), cp.float32)
+        data = cp.random.rand(50000, 1024).astype(cp.float32)
+        for i in range(30):
+            y = data[:1000] @ w
+        """,
+    "cycles are collected at every step": """
+        import gc
+        class B:
+            def __init__(self):
+                self.x = cp.ones(16 * MIB); self.me = self
+        for i in range(20):
+            B(); gc.collect()
+        """,
+    "a constructor fills a list": """
+        class Net:
+            def __init__(self):
+                self.ws = []
+                for i in range(48):
+                    self.ws.append(cp.random.randn(1024, 1024) * 0.02)
+        net = Net()
+        x = cp.ones((4, 1024)) @ net.ws[0]
+        """,
+    "a loop clears while a scalar is live": """
+        state = cp.ones(32 * MIB)
+        for i in range(30):
+            state = state * 0.5 + 1
+            n = state.max()
+            if i % 5 == 4: pool.free_all_blocks()
+        """,
+    "the warm-up uses the largest batch": """
+        import random
+        w = cp.ones((1024, 1024), cp.float32)
+        (cp.ones((32768, 1024), cp.float32) @ w).sum()
+        rng = random.Random(0)
+        for i in range(100):
+            float((cp.ones((rng.randrange(8000, 20000), 1024), cp.float32) @ w).sum())
+        """,
+    "batches vary a little beside a large model": """
+        import random
+        model = [cp.empty(256 * MIB, cp.uint8) for _ in range(16)]
+        rng = random.Random(5)
+        for i in range(200):
+            x = cp.ones(rng.randrange(60, 65) * MIB, cp.uint8)
+            y = x + 1
+            del x, y
+        """,
+    "a list of layers is filled, and used in place": """
+        layers = []
+        for depth in range(48):
+            layers.append(cp.ones((512, 512)) * 0.02)
+        for layer in layers:
+            layer *= 2
+        """,
     "a model is built, then used": """
         layers = []
         for depth in range(48):
@@ -227,7 +374,7 @@ def diagnose(tmp_path_factory):
         (folder / "app.py").write_text(source)
         server.check(f"""
             import memviz
-            names = {{"cp": cp, "MIB": MIB, "pool": pool, "memviz": memviz}}
+            names = {{"cp": cp, "MIB": MIB, "GIB": GIB, "pool": pool, "memviz": memviz}}
             with memviz.record({str(path)!r}, overwrite=True):
                 exec(compile({source!r}, {str(folder / "app.py")!r}, "exec"), names)
         """)

@@ -106,7 +106,7 @@ def test_a_retry_loop_is_one_finding():
     for _ in range(500):
         log.oom(GIB, site="a.py:3")
     (found,) = findings(log)
-    assert "500 times" in found.detail
+    assert "one of 500 requests" in found.detail
 
 
 def test_growth_that_was_cleared_again_is_not_counted():
@@ -199,3 +199,62 @@ def test_real_training_runs_are_healthy_and_folklore_is_not():
     top = memviz.load(CORPUS / "torch" / "allocator" / "train_maxsplit128.pickle").findings()[0]
     assert (top.kind, top.severity) == ("policy", "warning")
     assert "saves" in top.saving
+
+
+def outgrowing(*pools):
+    log = Log(*pools, library="torch")
+    for step in range(1, 21):
+        size = (100 + 20 * step) * MIB
+        log.reserve(step * GIB, size).alloc(step * GIB, size, site="a.py:1").free(step * GIB)
+    return log
+
+
+def test_expandable_segments_are_suggested_only_where_they_are_off():
+    off, on = (findings(outgrowing(Pool(allocator="torch", page_size=page)))[0] for page in (0, 20 * MIB))
+    assert off.kind == on.kind == "stale_cache"
+    assert ("expandable_segments" in off.fix, "expandable_segments" in on.fix) == (True, False)
+
+
+def test_a_setting_is_not_suggested_once_a_replay_has_shown_it_to_be_no_help():
+    log = Log(Pool(allocator="torch"), library="torch").reserve(0, GIB).alloc(0, GIB, site="a.py:1").free(0)
+    top = findings(log.alloc(0, 2 * MIB, site="a.py:2").clear())[0]
+    assert (top.kind, top.saving) == ("pinned_segments", None)
+    assert "expandable_segments" not in top.fix
+
+
+def test_causes_of_growth_never_claim_the_same_bytes():
+    log = outgrowing()
+    for stream in range(21, 29):
+        log.reserve(stream * GIB, 400 * MIB, stream=stream).alloc(stream * GIB, 400 * MIB, stream=stream)
+    trace = memviz.Trace(log.build())
+    device = trace.analysis.device()
+    claimed = sum(found.bytes for found in trace.findings() if found.kind in ("stale_cache", "other_stream"))
+    assert 0.9 * (device.held - device.pressure) < claimed <= device.held - device.pressure
+
+
+def test_memory_outside_the_pool_warns_when_it_takes_over_the_device():
+    log = Log().reserve(0, GIB).reading(device_total=8 * GIB, device_free=6 * GIB)
+    (found,) = findings(log.alloc(0, GIB).reading(device_total=8 * GIB, device_free=2 * GIB))
+    assert (found.kind, found.severity, found.bytes) == ("outside_pool", "warning", 5 * GIB)
+
+
+def test_what_was_dropped_before_an_oom_is_no_leak():
+    log = kept(Log(), 20, 10 * MIB, site="app.py:4")
+    for step in range(1, 21):
+        log.free(step * GIB)
+    assert [found.kind for found in findings(log.oom(GIB))] == ["oom"]
+
+
+@pytest.mark.parametrize("site", ["", "model.py:7"])
+@pytest.mark.parametrize(
+    ("allocator", "advice"), [("", "splits larger blocks"), ("tvm-pooled", "exact sizes")]
+)
+def test_a_plain_table_gets_its_fix_in_its_allocators_terms(tmp_path, site, allocator, advice):
+    rows = ["action,address,size,site,allocator"]
+    for step in range(1, 21):
+        row = f"{step * GIB},{(60 - step) * MIB},{site},{allocator}"
+        rows += [f"{action},{row}" for action in ("reserve", "alloc", "free")]
+    (tmp_path / "run.csv").write_text("\n".join(rows) + "\n")
+    top = memviz.load(tmp_path / "run.csv").findings()[0]
+    assert (top.kind, top.severity, top.place) == ("policy", "warning", site or None)
+    assert advice in top.fix

@@ -1,0 +1,67 @@
+"""Adds to findings what a change of the allocator's settings would do, by replaying it."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from memviz.findings.evidence import Evidence
+from memviz.findings.finding import Finding
+from memviz_collectors.sizes import format_size
+
+if TYPE_CHECKING:
+    from memviz.replay.advice import Advice
+
+_POOL_KINDS = {"oom", "pinned_segments", "stale_cache", "other_stream", "policy", "rounding"}
+_SEGMENT_KINDS = {"pinned_segments", "stale_cache", "policy"}
+_EXPANDABLE = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. Or {}{}"
+_NOTHING_HELPS = "No change that was tried"  # how the verdict of a whole search that found nothing begins
+
+
+def _deserves_a_replay(finding: Finding) -> bool:
+    return finding.kind in _POOL_KINDS and finding.severity != "info"
+
+
+def _expandable_may_help(evidence: Evidence, advice: "Advice | None") -> bool:
+    """Not where segments are expandable already, or a replay has shown that it makes no difference."""
+    pools = (pool for pool in evidence.log.pools if pool.device == evidence.device.number)
+    if evidence.library != "torch" or any(pool.page_size for pool in pools):
+        return False
+    if advice:
+        return any(change.options.get("expandable_segments") for change in advice)
+    return advice is None or not advice.verdict.startswith(_NOTHING_HELPS)
+
+
+def _is_about_segments(evidence: Evidence, finding: Finding) -> bool:
+    if finding.kind != "oom":
+        return finding.kind in _SEGMENT_KINDS
+    return any(oom.event == finding.event and oom.cause == "fragmentation" for oom in evidence.device.ooms)
+
+
+def _saving(evidence: Evidence, finding: Finding, advice: "Advice") -> str | None:
+    change = next((each for each in advice if finding.kind in ("oom", *each.addresses)), None)
+    if change is None or (finding.kind == "oom" and evidence.went_on_after(finding.event)):
+        return None  # a replay leaves out a failed request that the program got over
+    peak, ooms = format_size(change.peak_reserved), evidence.device.ooms
+    if ooms and not evidence.went_on_after(ooms[-1].event):
+        result = f"no oom up to this point, and a peak of {peak}"
+    else:
+        result = f"a peak of {peak}, which saves {format_size(change.saving)}"
+    return f"{change.change.rstrip('.')}: a replay predicts {result}."
+
+
+def suggest_settings(evidence: Evidence, findings: list[Finding]) -> list[Finding]:
+    """The search is the quick one, so on a long trace nothing is quoted; `advise` has no such bound."""
+    advice = None
+    if any(map(_deserves_a_replay, findings)):
+        from memviz.replay import advise  # a healthy run never pays for importing the models
+
+        advice = advise(evidence.analysis, evidence.device.number, quick=True)
+    expandable = _expandable_may_help(evidence, advice)
+
+    def completed(finding: Finding) -> Finding:
+        if expandable and _is_about_segments(evidence, finding):
+            finding = replace(finding, fix=_EXPANDABLE.format(finding.fix[0].lower(), finding.fix[1:]))
+        if advice and _deserves_a_replay(finding):
+            finding = replace(finding, saving=_saving(evidence, finding, advice))
+        return finding
+
+    return list(map(completed, findings))
