@@ -77,7 +77,15 @@ def test_advice_for_a_failed_run_fits_the_device_that_it_failed_on():
     found = on_cupy(builder, capacity=100 * MIB).advise()
     assert "the failed request is served" in found.verdict
     assert all(item.peak_reserved <= 100 * MIB for item in found)
-    assert any(item.options == {"own_pool": ["app.py:2"]} for item in found)
+    assert any(item.options == {"own_pool": ["app.py:2"], "capacity": 100 * MIB} for item in found)
+
+
+def test_a_changes_options_show_it_even_where_the_full_device_shaped_it():
+    builder = one_at_a_time([60 * MIB]).alloc(2, MIB, site="app.py:2").alloc(3, 70 * MIB)
+    trace = on_cupy(builder, capacity=100 * MIB)
+    found = trace.advise()
+    assert any("capacity" in item.options for item in found)
+    assert [peak(trace.replay(**item.options)) for item in found] == [item.peak_reserved for item in found]
 
 
 def test_a_limit_that_refused_the_program_is_to_be_lifted():

@@ -101,6 +101,7 @@ def _with_comparisons(advice: Advice, search: Search) -> Advice:
         for position, found in enumerate(sized):
             task.update(position + 1)
             changes[position] = replace(found, smallest_device=search.smallest_device(found.options))
+    changes = [replace(change, options=search.options_to_show(change)) for change in changes]
     return replace(advice, changes=tuple(changes), smallest_device=before, references=tuple(references))
 
 

@@ -97,6 +97,19 @@ class Search:
     def unbounded(self, allocator: str | None = None, **options: Any) -> Outcome:
         return self._run(replace(self._scenario(options, allocator), capacities={}))
 
+    def options_to_show(self, change: Change) -> Mapping[str, Any]:
+        """Where the device's room shaped the prediction, a replay shows it only with that capacity."""
+        number = self.device.number
+        if number not in self._rooms or "capacity" in change.options:
+            return change.options
+        roomy = self.unbounded(**change.options).gpus[number]
+        if (roomy.peak_reserved, roomy.device_allocations) == (
+            change.peak_reserved,
+            change.device_allocations,
+        ):
+            return change.options
+        return {**change.options, "capacity": self._rooms[number]}
+
     def smallest_device(self, options: Mapping[str, Any]) -> int | None:
         cap = options.get("capacity") or MAX_SIZE
 
