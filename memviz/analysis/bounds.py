@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
+from memviz.choices import listed
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import MAX_SIZE, format_size, parse_size
 
@@ -24,15 +25,14 @@ Bounds = str | Iterable[str] | Mapping[str, Any]
 
 _DIMENSION = re.compile(r"\s*([^\W\d]\w*)\s*(?:(?:<=|≤)\s*(\d{1,18})\s*)?")
 _AFTER_LINE = re.compile(r"(.*:\d+)\s*(?:=(.*))?")  # a path may hold "=" too
-_SITES_LISTED = 8
 
 
 def bounded_requests(analysis: Analysis, bounds: Bounds) -> NDArray[np.uint64]:
     """For each of `analysis.blocks`, its request under the bounds. A mapping is from site to bound."""
     requests = analysis.blocks.requested.copy()
     sites = analysis.site_of(analysis.blocks.born)
-    for name, bound in _pairs(bounds):
-        chosen = varying_sites(analysis) if name == "all" else find_sites(analysis, name)
+    for name, bound in map(_site_and_bound, bound_texts(bounds)):
+        chosen = _varying_sites(analysis) if name == "all" else find_sites(analysis, name)
         rows = np.flatnonzero(np.isin(sites, chosen) & (requests > 0))
         requests[rows] = np.maximum(requests[rows], _apply(analysis, name, bound, rows, sites[rows]))
     return requests
@@ -45,26 +45,26 @@ def find_sites(analysis: Analysis, name: str) -> list[int]:
     used = np.bincount(analysis.site_of(analysis.blocks.born), minlength=len(names))
     found = [site for site in np.flatnonzero(used).tolist() if f"/{names[site]}".endswith(f"/{wanted}")]
     if not found:
-        busiest = [site for site in np.argsort(-used, kind="stable")[:_SITES_LISTED] if used[site]]
-        listed = ", ".join(analysis.sites.short_names[site] for site in busiest) or "none"
+        busiest = np.argsort(-used, kind="stable")[: np.count_nonzero(used)]
+        choices = listed(analysis.sites.short_names[site] for site in busiest) or "none"
         raise MemvizError(
-            f"{analysis.log.name}: nothing was allocated at {name}. Its busiest sites: {listed}."
+            f"{analysis.log.name}: nothing was allocated at {name}. Its busiest sites: {choices}."
         )
     return found
 
 
-def varying_sites(analysis: Analysis) -> list[int]:
+def _varying_sites(analysis: Analysis) -> list[int]:
     sites, requests = analysis.site_of(analysis.blocks.born), analysis.blocks.requested
     return list(np.unique(sites[requests != _largest(analysis, sites, requests)]).tolist())
 
 
-def _pairs(bounds: Bounds) -> list[tuple[str, str]]:
+def bound_texts(bounds: Bounds) -> list[str]:
+    """SITE or SITE=BOUND for each bound, however they were given."""
     if isinstance(bounds, Mapping):
         return [
-            (site, "" if bound is None or bound is True else str(bound)) for site, bound in bounds.items()
+            site if bound is None or bound is True else f"{site}={bound}" for site, bound in bounds.items()
         ]
-    texts = [bounds] if isinstance(bounds, str) else bounds
-    return [_site_and_bound(text) for text in texts]
+    return [bounds] if isinstance(bounds, str) else list(bounds)
 
 
 def _site_and_bound(text: str) -> tuple[str, str]:

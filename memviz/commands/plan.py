@@ -35,7 +35,7 @@ from memviz.commands.shared import SIZE, device_option, json_option, print_json,
 def plan(
     path: str, algorithm: str, pools: tuple[str, ...], output: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Give every block a fixed offset, in as little memory as can be found."""
+    """Pack the blocks at fixed offsets, as tightly as can be."""
     from memviz.commands.loading import load_named
     from memviz.files import refuse_to_replace
     from memviz.planning import register_planner

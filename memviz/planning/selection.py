@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from memviz.analysis import Analysis
 from memviz.analysis.bounds import Bounds, bounded_requests
 from memviz.analysis.phases import Phase
+from memviz.choices import listed
 from memviz.events import Action
 from memviz.formats.lifetime_times import Times, lifetime_times
 from memviz.planning.problem import Size, parse_alignment
 from memviz.text import counted
 from memviz_collectors.errors import MemvizError
-
-_LABELS_LISTED = 10
 
 
 class Selection:
@@ -54,9 +53,8 @@ class Selection:
             return [Phase("", 0, len(self.log) - 1)]
         if runs := [run for run in self.analysis.phases if run.label == self.phase]:
             return runs
-        labels = list(dict.fromkeys(run.label for run in self.analysis.phases))
-        listed = ", ".join(labels[:_LABELS_LISTED]) + (", …" if len(labels) > _LABELS_LISTED else "")
-        fix = f"Choose from: {listed}." if labels else "Record one with `with memviz.phase(NAME):`."
+        labels = listed(run.label for run in self.analysis.phases)
+        fix = f"Choose from: {labels}." if labels else "Record one with `with memviz.phase(NAME):`."
         raise MemvizError(f"{self.log.name}: has no phase {self.phase!r}. {fix}")
 
     @cached_property

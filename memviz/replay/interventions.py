@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
 from memviz.analysis.bounds import bounded_requests, find_sites
+from memviz.choices import listed
 from memviz.events import Action
 from memviz.replay.script import Script
 from memviz.replay.settings import Setting
@@ -59,10 +60,8 @@ def _clearing_marks(analysis: Analysis, where: str) -> frozenset[int]:
         raise MemvizError(f"{log.name}: has no marks to clear at. Add memviz.mark(...) and record again.")
     if not events:
         kinds = sorted({"marks" if mark.kind == "point" else "phases" for mark in ends.values()})
-        labels = list(dict.fromkeys(mark.label for mark in ends.values()))[:8]
-        raise MemvizError(
-            f"{log.name}: has no {where!r} to clear at. Choose from: {', '.join(kinds + labels)}."
-        )
+        choices = listed([*kinds, *(mark.label for mark in ends.values())])
+        raise MemvizError(f"{log.name}: has no {where!r} to clear at. Choose from: {choices}.")
     return events
 
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from memviz.analysis.bounds import bound_texts
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import MAX_SIZE, format_size, parse_size
 
@@ -56,9 +57,7 @@ def _size(value: Any) -> int:
 
 
 def _texts(value: Any) -> tuple[str, ...]:
-    if isinstance(value, Mapping):
-        return tuple(key if item in (None, True) else f"{key}={item}" for key, item in value.items())
-    texts = value.split(";") if isinstance(value, str) else value
+    texts = value.split(";") if isinstance(value, str) else bound_texts(value)
     return tuple(str.strip(text) for text in texts if text)
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from memviz.analysis import Analysis
+from memviz.choices import listed
+from memviz.events import EventLog
 from memviz.replay.allocators import BUILT_IN, find_allocator
 from memviz.replay.interventions import INTERVENTIONS, write_script
 from memviz.replay.recorded import default_choice, recorded
@@ -55,7 +57,7 @@ def what_if(
     }
     parsed = ((setting, setting.parse(options.get(setting.name))) for setting in INTERVENTIONS)
     chosen = {setting.name: (setting, value) for setting, value in parsed if value != setting.default}
-    _check_profiling_phase(analysis, choices)
+    _check_profiling_phase(analysis.log, choices)
     unchanged = choices == own.choices and not chosen
     script = replace(
         write_script(analysis, {name: value for name, (_, value) in chosen.items()}),
@@ -114,16 +116,11 @@ def _check_names(choices: list[Choice], options: Mapping[str, Any]) -> None:
         )
 
 
-def _check_profiling_phase(analysis: Analysis, choices: tuple[Choice, ...]) -> None:
+def _check_profiling_phase(log: EventLog, choices: tuple[Choice, ...]) -> None:
     """A misspelt label would otherwise give, in silence, a replay whose profiling never ends."""
-    log = analysis.log
     wanted = {c.settings.get("profiling_phase") for c in choices if c.allocator.library == "tvm"}
     for label in wanted - {None}:
-        labels = list(dict.fromkeys(mark.label for mark in log.marks.values() if mark.kind != "begin"))
+        labels = [mark.label for mark in log.marks.values() if mark.kind != "begin"]
         if label not in labels:
-            fix = (
-                f"Choose from: {', '.join(labels[:8])}"
-                if labels
-                else "Add memviz.phase(...) and record again"
-            )
+            fix = f"Choose from: {listed(labels)}" if labels else "Add memviz.phase(...) and record again"
             raise MemvizError(f"{log.name}: has no phase or mark {label!r}. {fix}.")

@@ -11,18 +11,12 @@ _BAR = 24
 
 
 def print_plan(plan: Plan) -> None:
+    proof = "proven optimal" if plan.optimal else "not proven optimal"
+    source = "the trace shows no segments" if plan.achieved is None else "peak reserved"
     rows = (
         ("pressure", plan.pressure, "no layout can be smaller"),
-        (
-            "planned",
-            plan.size,
-            f"{printable(plan.algorithm)}; {'' if plan.optimal else 'not '}proven optimal",
-        ),
-        (
-            "achieved",
-            plan.achieved,
-            "the trace shows no segments" if plan.achieved is None else "peak reserved",
-        ),
+        ("planned", plan.size, f"{printable(plan.algorithm)}; {proof}"),
+        ("achieved", plan.achieved, source),
     )
     screen, largest = console(), max(plan.size, plan.pressure, plan.achieved or 0, 1)
     grid = table("", "size", "bytes", "", "")
@@ -49,7 +43,7 @@ def _headline(plan: Plan) -> str:
 def _excess(plan: Plan) -> str:
     if plan.size == plan.pressure:
         return "exactly the pressure"
-    share = (plan.size - plan.pressure) / max(plan.pressure, 1)
-    return (
-        f"{f'{share:.1%}' if share >= 0.001 else format_size(plan.size - plan.pressure)} above the pressure"
-    )
+    excess = plan.size - plan.pressure
+    share = excess / max(plan.pressure, 1)
+    amount = f"{share:.1%}" if share >= 0.001 else format_size(excess)
+    return f"{amount} above the pressure"
