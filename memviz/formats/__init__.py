@@ -20,6 +20,7 @@ _NEAR_MISSES = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "Unpack it if it is an archive, or save it as CSV if a workbook.",
     (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x1f\x8b"): "It is compressed: unpack it first.",
     (b"version https://git-lfs",): "It is a Git LFS pointer: run 'git lfs pull'.",
+    (b'{"traceEvents"', b'{"otherData"'): "It is a Chrome trace: open it in Perfetto.",
 }
 
 

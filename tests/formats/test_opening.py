@@ -34,6 +34,7 @@ def test_the_content_tells_the_format_whatever_the_name(tmp_path, name, pack):
         (lambda path: path.write_bytes(gzip.compress(b"")), "nothing was recorded"),
         (lambda path: path.write_bytes(b"\x1f\x8b\x08"), "gzip data is damaged"),
         (lambda path: path.write_bytes(b"PK\x03\x04..."), "save it as CSV"),
+        (lambda path: path.write_text('{"traceEvents": []}'), "open it in Perfetto"),
     ],
 )
 def test_what_holds_no_trace_gets_its_own_line(tmp_path, make, cause):
