@@ -19,13 +19,13 @@ def attend(query: cp.ndarray, keys: cp.ndarray) -> cp.ndarray:
 
 
 def main() -> None:
-    with memviz.phase("load"):
-        embeddings = cp.ones((HEADS, 16384, WIDTH), dtype=cp.float32)
-    with memviz.phase("decode"):
-        for tokens in range(128, 2049, 32):
-            memviz.mark("step", tokens=tokens)
-            context = embeddings[:, :tokens] * 0.125
-            attend(context, context)
+    for name, lengths in ("short prompts", range(128, 1024, 32)), ("long prompts", range(1024, 2049, 32)):
+        with memviz.phase(name):
+            for tokens in lengths:
+                memviz.mark("step", tokens=tokens)
+                context = cp.ones((HEADS, tokens, WIDTH), dtype=cp.float32)
+                attend(context, context)
+                del context
 
 
 if __name__ == "__main__":

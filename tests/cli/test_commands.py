@@ -24,7 +24,7 @@ def saved(log, path):
 def test_the_summary_leads_with_needed_held_cause_and_line():
     result = cli("summary", ATTENTION)
     first, second = result.stdout.splitlines()[:2]
-    assert first.startswith("Needed 168 MiB, held 2.76 GiB")
+    assert first.startswith("Needed 136 MiB, held 2.73 GiB")
     assert "cached in pieces too small" in second
     assert "attention.py:14" in second
     assert "virtual GPU" in result.stdout
@@ -91,7 +91,7 @@ def test_bad_usage_gets_one_line_and_status_2(args, words, tmp_path):
         ([ATTENTION], "stale_cache at attention.py:14"),
         ([ATTENTION, "--fail-on", "leak,oom"], None),
         ([ATTENTION, "--fail-on", "leak", "--fail-on", "stale_cache"], "stale_cache"),
-        ([ATTENTION, "--min-efficiency", "0.5"], "efficiency is 5.9%"),
+        ([ATTENTION, "--min-efficiency", "0.5"], "efficiency is 4.9%"),
         ([ATTENTION, "--baseline", STEADY], "grew from 80 MiB"),
         ([ATTENTION, "--baseline", STEADY, "--max-growth", "3GiB"], None),
         ([STEADY, "--baseline", ATTENTION], None),
@@ -133,7 +133,7 @@ def test_compare_matches_sites_whose_lines_have_moved(file, text, tmp_path):
 
 def test_compare_says_which_findings_are_gone():
     lines = cli("compare", ATTENTION, STEADY).stdout.splitlines()
-    assert "held 2.76 GiB → 80 MiB" in lines[3]
+    assert "held 2.73 GiB → 80 MiB" in lines[3]
     assert any(line.split()[:2] == ["stale_cache", "gone"] for line in lines)
 
 

@@ -2,9 +2,9 @@ import json
 import random
 
 import pytest
-from browser import *
 
 import memviz
+from browser import chromium, context, page  # noqa: F401
 from memviz.events import Frame, Pool
 from memviz.report.document import render
 from support import GIB, MIB, ROOT, Log, cli
