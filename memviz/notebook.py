@@ -57,7 +57,7 @@ def register_magic(shell: Any) -> None:
         from memviz import formats
         from memviz.trace import Trace
 
-        name = f"<cell {shell.execution_count}>"
+        name = f"<cell {shell.displayhook.prompt_count}>"
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as recording:
             try:
                 variable, path, force = _arguments(line)

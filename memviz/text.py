@@ -1,6 +1,7 @@
 """Small pieces of wording that every view shares."""
 
 import re
+from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -13,6 +14,12 @@ def printable(text: object) -> str:
 def counted(count: int, noun: str) -> str:
     """'1 block', '2,048 blocks'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """The names that an error offers, out of however many a trace has."""
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + (", …" if len(distinct) > most else "")
 
 
 def format_duration(nanoseconds: float) -> str:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
-from memviz.choices import listed
+from memviz.text import listed
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import MAX_SIZE, format_size, parse_size
 

@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 import click
@@ -36,6 +37,7 @@ def plan(
     path: str, algorithm: str, pools: tuple[str, ...], output: str | None, as_json: bool, **options: Any
 ) -> None:
     """Pack the blocks at fixed offsets, as tightly as can be."""
+    started = time.monotonic()
     from memviz.commands.loading import load_named
     from memviz.files import refuse_to_replace
     from memviz.planning import register_planner
@@ -47,7 +49,10 @@ def plan(
     if ".py" in algorithm:
         register_planner(algorithm, load_named(algorithm))
     limits = [None if limit.lower() == "none" else limit for limit in pools]
-    result = load(path).plan(algorithm, pools=limits or None, **options)
+    trace = load(path)
+    if options["time_limit"] > 0:  # the limit is the command's, so reading the trace counts
+        options["time_limit"] = max(options["time_limit"] - (time.monotonic() - started), 1e-3)
+    result = trace.plan(algorithm, pools=limits or None, **options)
     if output:
         result.to_csv(output)
     print_json(result.to_json()) if as_json else print_plan(result)

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 _POOL_KINDS = {"oom", "pinned_segments", "stale_cache", "other_stream", "policy", "rounding"}
 _SEGMENT_KINDS = {"pinned_segments", "stale_cache", "policy"}
 _EXPANDABLE = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. Or {}{}"
-_NOTHING_HELPS = "No change that was tried"  # how the verdict of a whole search that found nothing begins
 
 
 def _deserves_a_replay(finding: Finding) -> bool:
@@ -21,13 +20,16 @@ def _deserves_a_replay(finding: Finding) -> bool:
 
 
 def _expandable_may_help(evidence: Evidence, advice: "Advice | None") -> bool:
-    """Not where segments are expandable already, or a replay has shown that it makes no difference."""
+    """Not where segments are expandable already, or a replay has shown that it makes no difference.
+
+    A replay of a warm start shows no such thing: it begins with a fresh pool.
+    """
     pools = (pool for pool in evidence.log.pools if pool.device == evidence.device.number)
     if evidence.library != "torch" or any(pool.page_size for pool in pools):
         return False
     if advice:
         return any(change.options.get("expandable_segments") for change in advice)
-    return advice is None or not advice.verdict.startswith(_NOTHING_HELPS)
+    return advice is None or not advice.searched or evidence.analysis.start > 0
 
 
 def _is_about_segments(evidence: Evidence, finding: Finding) -> bool:

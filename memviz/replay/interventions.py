@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
 from memviz.analysis.bounds import bounded_requests, find_sites
-from memviz.choices import listed
 from memviz.events import Action
 from memviz.replay.script import Script
 from memviz.replay.settings import Setting
+from memviz.text import listed
 from memviz_collectors.errors import MemvizError
 
 INTERVENTIONS = (

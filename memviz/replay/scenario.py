@@ -15,6 +15,7 @@ from memviz.replay.models.custom import AllocatorError
 from memviz.replay.script import Script
 from memviz.replay.tape import Tape
 from memviz_collectors.errors import MemvizError
+from memviz_collectors.sizes import MAX_SIZE
 
 _EVENTS_A_STEP = 200_000  # progress and Ctrl-C are heard between steps
 _MAX_POOLS = 2**16
@@ -75,7 +76,11 @@ def run(
     stop = min(stop or len(log), len(log))
     tape = Tape(keep, expected=stop + stop // 8)
     gpus = {
-        device: Gpu(scenario.capacities.get(device, 0), scenario.totals.get(device, 0), scenario.descending)
+        device: Gpu(
+            min(scenario.capacities.get(device, 0), MAX_SIZE),  # sums of recorded sizes can pass 64 bits
+            min(scenario.totals.get(device, 0), MAX_SIZE),
+            scenario.descending,
+        )
         for device in {pool.device for pool in log.pools}
     }
     engine = None

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from memviz.analysis import Analysis
-from memviz.choices import listed
 from memviz.events import EventLog
 from memviz.replay.allocators import BUILT_IN, find_allocator
 from memviz.replay.interventions import INTERVENTIONS, write_script
 from memviz.replay.recorded import default_choice, recorded
 from memviz.replay.scenario import Choice, Scenario
 from memviz.replay.settings import Setting
+from memviz.text import listed
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import format_size, parse_size
 

@@ -258,3 +258,8 @@ def test_a_plain_table_gets_its_fix_in_its_allocators_terms(tmp_path, site, allo
     top = memviz.load(tmp_path / "run.csv").findings()[0]
     assert (top.kind, top.severity, top.place) == ("policy", "warning", site or None)
     assert advice in top.fix
+
+
+def test_room_past_64_bits_is_replayed_too():
+    log = Log(library="cupy").reserve(0, 2**63).alloc(0, 1).oom(2**63).reading(device_free=2**63)
+    assert findings(log)[0].kind == "oom"

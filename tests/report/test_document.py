@@ -4,7 +4,7 @@ import random
 import pytest
 
 import memviz
-from browser import chromium, context, page  # noqa: F401
+from browser import *  # noqa: F403  (fixtures)
 from memviz.events import Frame, Pool
 from memviz.report.document import render
 from support import GIB, MIB, ROOT, Log, cli

@@ -58,6 +58,7 @@ def _advise(analysis: Analysis, device: Device, *, quick: bool) -> Advice:
                 changes += filter(None, [search.trial(candidate)])
             changes = shortlist(changes)
             verdict = _verdict(search, changes)
+            advice = replace(advice, searched=True)
         except OutOfBudget:
             changes = shortlist(changes)
             notes.append(_TOO_LONG.format("every change"))

@@ -68,6 +68,7 @@ class Advice(Sequence[Change]):
 
     verdict: str
     changes: tuple[Change, ...] = ()
+    searched: bool = False  # whether every candidate was tried
     device: int | None = None
     pressure: int | None = None
     peak_reserved: int | None = None  # as recorded, like the next
