@@ -19,6 +19,8 @@ COLOURINGS = ("site", "stream", "size", "lifetime")
 _KINDS = (PART_COLOURS["requested"], "#009E73", "#56B4E9", "#7A5FC0", "#8E2F6B", "#86D3B0")
 _RAMP = ("#8FDCCB", "#38B2AC", "#1F8FC4", "#2A5FB0", "#6242A3")
 _OTHER = "#B9A9E3"
+_SIZES = [2**power for power in range(64)]
+_LIFETIMES = [lead * 10**power for power in range(19) for lead in (1, 2, 5)]
 _NEGLIGIBLE = 0.02  # of the picture
 
 
@@ -45,11 +47,11 @@ def _classify(analysis: Analysis, mine: NDArray[np.bool_], by: str) -> _Classes:
     log, blocks = analysis.log, analysis.blocks
     areas = blocks.size * np.where(mine, blocks.died - np.maximum(blocks.born, analysis.start), 0.0).clip(0)
     if by == "size":
-        return _by_magnitude(blocks.size, areas, format_size, base=2)
+        return _by_magnitude(blocks.size, areas, format_size, _SIZES)
     if by == "lifetime":
         spans = blocks.lifetime_ns if log.meta.timed else blocks.died - blocks.born
         show = format_duration if log.meta.timed else "{:,} events".format
-        classes, names, colours = _by_magnitude(spans, areas * blocks.freed, show, base=10)
+        classes, names, colours = _by_magnitude(spans, areas * blocks.freed, show, _LIFETIMES)
         classes[~blocks.freed] = len(names)
         return _Classes(classes, [*names, "never freed"], [*colours, _OTHER])
     if by == "stream":
@@ -69,13 +71,13 @@ def _by_kind(kinds: NDArray[Any], areas: NDArray[Any], name: Callable[[int], str
 
 
 def _by_magnitude(
-    values: NDArray[Any], areas: NDArray[Any], show: Callable[[int], str], base: int
+    values: NDArray[Any], areas: NDArray[Any], show: Callable[[int], str], steps: list[int]
 ) -> _Classes:
-    """Classes part at powers of `base`, spread over the values that cover the picture."""
+    """Classes part at some of the `steps`, spread over the values that cover the picture."""
     most = int(values[areas > 0].max(initial=0))
-    powers = np.array([base**power for power in range(64) if base**power <= most], values.dtype)
-    below = np.bincount(powers.searchsorted(values, "right"), areas, len(powers) + 1).cumsum()
-    limits = powers[below[:-1] > _NEGLIGIBLE * below[-1]]
+    parts = np.array([step for step in steps if step <= most], values.dtype)
+    below = np.bincount(parts.searchsorted(values, "right"), areas, len(parts) + 1).cumsum()
+    limits = parts[below[:-1] > _NEGLIGIBLE * below[-1]]
     if not len(limits):
         return _Classes(np.zeros(len(values), np.uint8), [f"up to {show(most)}"], [_RAMP[3]])
     if len(limits) >= len(_RAMP):

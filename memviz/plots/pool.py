@@ -166,7 +166,7 @@ class PoolPlot:
             *self._holes(flow, pieces),
             *self._blocks(flow, pieces),
             *self._pins(flow),
-            *self._rings(flow, highlighted),
+            *(self._rings(flow, highlighted) if np.size(highlighted) else ()),
         ]
         rows = len(flow.sizes_by_row)
         y = axis(
@@ -200,8 +200,8 @@ class PoolPlot:
 
     def _sites(self, rows: NDArray[Any]) -> list[str]:
         analysis = self.scene.analysis
-        sites = analysis.site_of(self.layout.blocks.born[rows]).tolist()
-        return [literal(analysis.sites.short_names[site]) for site in sites]
+        names, sites = analysis.sites.short_names, analysis.site_of(self.layout.blocks.born[rows])
+        return [literal(names[site]) for site in sites.tolist()]
 
     def _blocks(self, flow: _Flow, pieces: _Pieces) -> Iterator[Json]:
         pieces, colouring = pieces.take(pieces.kind == _BLOCK), self.colouring
@@ -209,11 +209,12 @@ class PoolPlot:
         classes = colouring.classes[ids]
         for number in np.unique(classes).tolist():
             blocks, colour = pieces.take(classes == number), colouring.colours[number]
-            columns = blocks.size.tolist(), blocks.members.tolist(), self._sites(blocks.block)
+            sites = self._sites(blocks.block)
+            for row in np.flatnonzero(blocks.members > 1).tolist():
+                sites[row] = f"in {blocks.members[row]:,} blocks, one from {sites[row]}"
             texts = [
-                f"<b>{size_text(size)}</b> "
-                + (f"in {count:,} blocks, one from {site}" if count > 1 else site)
-                for size, count, site in zip(*columns, strict=True)
+                f"<b>{size_text(size)}</b> {site}"
+                for size, site in zip(blocks.size.tolist(), sites, strict=True)
             ]
             yield flow.bars(*blocks[:3]) | {
                 "marker": {"color": colour, "line": {"width": 0.6, "color": faded("#101820", 0.35)}},

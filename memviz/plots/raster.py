@@ -41,7 +41,7 @@ class Inks(NamedTuple):
             (*rgb(PART_COLOURS["cached"]), CACHED_OPACITY * 255),
             (*rgb(PART_COLOURS["stranded"]), 255),
             (*rgb(PART_COLOURS["rounding"]), 255),
-            (*rgb(INK), 150),
+            (*rgb(INK), 205),
         ]
         for colour in self.colouring.colours:
             for opacity in (255, _DIMMED_OPACITY * 255):

@@ -106,7 +106,7 @@ cdef class Brush:
 
     cdef inline void paint(self, Canvas canvas, const Rectangle* shape, Pixels at) noexcept nogil:
         cdef uint8_t ink = self.inks[shape.id] if self.each else self.ink
-        cdef bint tall = at.bottom - at.top >= EDGED
+        cdef bint tall = (shape.high - shape.low) * canvas.scale >= EDGED
         if ink:
             canvas.fill(at.top, at.bottom, at.left, at.right, ink)
         if tall and self.tipped:

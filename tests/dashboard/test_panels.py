@@ -117,7 +117,7 @@ def test_a_finding_leads_to_its_moment_and_highlights_its_blocks():
     page = opened.page(finding="pinned_segments-1")
     assert sorted(page.highlighted()) == [2, 5, 8, 11]
     assert f'\\"at\\": {page.finding.event}' in opened.drawn("findings")
-    assert opened.drawn("marks", view="map", finding="pinned_segments-1").count('"ring"') == 4
+    assert opened.drawn("moment", view="map", finding="pinned_segments-1").count('"ring"') == 4
 
 
 def test_a_block_shows_its_exact_size_and_address():

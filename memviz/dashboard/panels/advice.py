@@ -49,7 +49,9 @@ def shown_replay(page: Page) -> str | None:
     if page.view.replay:
         return page.view.replay
     changes, finding = list(_advice(page)), page.finding
-    changes = [change for change in changes if finding and finding.kind in change.addresses] + changes
+    changes = [
+        change for change in changes if finding and finding.kind in ("oom", *change.addresses)
+    ] + changes
     return _options(changes[0]) if changes else None
 
 

@@ -60,13 +60,9 @@ def _facts(scene: Scene, block: int) -> Iterator[tuple[Node, Node]]:
 
 def _frame(frame: Frame, site: Frame | None) -> Node:
     where = place(PureWindowsPath(frame.file).name or frame.file, frame.line)
-    head = box(
-        "where",
-        span("place", text(where, 120), text(frame.file)),
-        span("function", text(frame.function, 120)),
-    )
     code = html.Code(text(frame.text.strip(), 200)) if frame.text.strip() else None
-    return box("frame" + " site" * (frame is site) + " own" * is_users(frame), head, code)
+    kind = "frame" + " site" * (frame is site) + " own" * is_users(frame)
+    return box(kind, span("place", text(where, 120), text(frame.file)), text(frame.function, 120), code)
 
 
 def _stack(stack: Stack) -> Iterator[Node]:

@@ -8,8 +8,7 @@ from dash import html
 from numpy.typing import NDArray
 
 from memviz.dashboard.page import Page
-from memviz.dashboard.panel import MAIN_TABS, SHOWN, Panel, children
-from memviz.dashboard.panels.pictures import SIZES, ZOOM, has_map
+from memviz.dashboard.panels.pictures import has_map
 from memviz.dashboard.widgets import Node
 from memviz.plots.raster import address_range
 from memviz.plots.scene import Scene, Window
@@ -54,7 +53,8 @@ def _blocks(page: Page) -> Iterator[Node]:
             yield _mark("ring", left=min(max(moment, left), right), bottom=(bottom + top) / 2)
 
 
-def _draw(page: Page) -> list[Node]:
+def draw_marks(page: Page) -> list[Node]:
+    """For the timeline, and for the map."""
     across = float(_across(page.window("timeline"), page.moment))
     wanted = page.view.at is not None or page.view.tab != "overview"
     cursor = [_mark("cursor", left=across)] if wanted and 0 <= across <= 1 else []
@@ -62,8 +62,3 @@ def _draw(page: Page) -> list[Node]:
         return [cursor, [*cursor, *_blocks(page)] if has_map(page) else []]
     except MemvizError:
         return [cursor, []]  # the map says why it is empty
-
-
-_KEYS = (*SHOWN, "view", *ZOOM, *SIZES, "at", "block", "finding", "site")
-
-PANELS = (Panel("marks", MAIN_TABS, _KEYS, children("timeline-marks", "map-marks"), _draw),)

@@ -1,10 +1,12 @@
-"""The chosen moment: what happened, and the figures just after."""
+"""The chosen moment: what happened, the figures just after, and its marks on the charts."""
 
 from dash import html
 
 from memviz.analysis.figures import Figures
 from memviz.dashboard.page import Page
-from memviz.dashboard.panel import SHOWN, Panel, children
+from memviz.dashboard.panel import MAIN_TABS, SHOWN, Panel, children
+from memviz.dashboard.panels.marks import draw_marks
+from memviz.dashboard.panels.pictures import SIZES, ZOOM
 from memviz.dashboard.widgets import Node, box, data, facts, link, parts_of, span, split_bar, term, text
 from memviz.events import Action
 from memviz.findings.verdict import format_share
@@ -49,7 +51,7 @@ def _happening(scene: Scene, event: int) -> Node:
     return [verb, block, f" {where} {text(analysis.sites.short_names[site], 80)}" if site else None]
 
 
-def _draw(page: Page) -> list[Node]:
+def _card(page: Page) -> list[Node]:
     scene, event = page.scene, page.moment
     device, figures = scene.device, scene.series.at(event)
     steps = [
@@ -61,15 +63,19 @@ def _draw(page: Page) -> list[Node]:
     jumps = [link(name, "chip" + " on" * (at == event), at=at) for name, at in named]
     phases = scene.landmarks.phases_at(event)
     return [
-        [
-            html.Header([html.H2(f"After {when(scene, event)}"), *steps]),
-            html.P(_happening(scene, event), className="happening"),
-            span("faint", text("in " + " › ".join(phases), 120)) if phases else None,
-            split_bar(figures, device.held),
-            facts(figure_rows(figures)),
-            box("chips", *jumps),
-        ]
+        html.Header([html.H2(f"After {when(scene, event)}"), *steps]),
+        html.P(_happening(scene, event), className="happening"),
+        span("faint", text("in " + " › ".join(phases), 120)) if phases else None,
+        split_bar(figures, device.held),
+        facts(figure_rows(figures)),
+        box("chips", *jumps),
     ]
 
 
-PANELS = (Panel("moment", ("timeline", "map", "pool"), (*SHOWN, "at"), children("moment"), _draw),)
+def _draw(page: Page) -> list[Node]:
+    return [None if page.view.tab == "overview" else _card(page), *draw_marks(page)]
+
+
+_KEYS = (*SHOWN, "view", *ZOOM, *SIZES, "at", "block", "finding", "site")
+
+PANELS = (Panel("moment", MAIN_TABS, _KEYS, children("moment", "timeline-marks", "map-marks"), _draw),)
