@@ -6,7 +6,7 @@ GROWTH_COLOURS = {
     "policy": "#7A5FC0",
     "other_stream": "#009E73",
     "stale_cache": "#E69F00",
-    "fragmentation": "#9C3D00",
+    "fragmentation": "#B84A00",
     "demand": "#56B4E9",
 }
 

@@ -37,7 +37,7 @@ def chart_outputs(name: str) -> list[Output]:
 
 def chart_values(drawing: Drawing) -> list[Any]:
     """The browser makes the legend from the traces' `meta`."""
-    reduced = drawing.reduced and span("term", "Detail reduced", drawing.reduced)
+    reduced = drawing.reduced and span("term", drawing.reduced.partition(":")[0], drawing.reduced)
     note = [drawing.caveat and span("caveat", text(drawing.caveat), text(drawing.caveat)), reduced]
     margin = drawing.layout["margin"]
     height = {"--height": f"{drawing.height + margin['t'] + margin['b']}px"}

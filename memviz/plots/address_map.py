@@ -28,7 +28,7 @@ from memviz.plots.timeline import oom_rules
 
 _MOST_SHAPES = 4000  # beyond this a browser is slow to draw them one by one
 _MOST_DESCRIBED = 1000
-_REDUCED = "Each column shows its busiest moment, so blocks smaller than a pixel may be missing."
+_REDUCED = "Sub-pixel blocks omitted: each column is the exact state at its busiest moment."
 _PLANNED = "No addresses: blocks lie where a plan puts them."
 
 

@@ -21,6 +21,8 @@ _RAMP = ("#8FDCCB", "#38B2AC", "#1F8FC4", "#2A5FB0", "#6242A3")
 _OTHER = "#B9A9E3"
 _SIZES = [2**power for power in range(64)]
 _LIFETIMES = [lead * 10**power for power in range(19) for lead in (1, 2, 5)]
+_LEAST_KINDS = 4  # a pin covers next to nothing, yet should have a name
+_UNSEEN = 0.001  # of the picture
 _NEGLIGIBLE = 0.02  # of the picture
 
 
@@ -64,7 +66,8 @@ def _by_kind(kinds: NDArray[Any], areas: NDArray[Any], name: Callable[[int], str
     """The kinds that cover most of the picture get a colour each."""
     covered = np.bincount(kinds, areas)
     ranked = np.argsort(-covered, kind="stable")[: np.count_nonzero(covered)]
-    leading = ranked[: len(_KINDS)].tolist()
+    visible = int(np.count_nonzero(covered >= _UNSEEN * covered.sum()))
+    leading = ranked[: min(len(_KINDS), max(visible, _LEAST_KINDS))].tolist()
     classes = np.full(len(covered), len(leading), np.uint8)
     classes[leading] = range(len(leading))
     return _Classes(classes[kinds], [*map(name, leading), rest], [*_KINDS[: len(leading)], _OTHER])

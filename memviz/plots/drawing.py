@@ -42,7 +42,7 @@ class Drawing:
 
     data: list[Json]
     layout: Json
-    reduced: str | None = None  # where detail was left out
+    reduced: str | None = None  # where detail was left out: a few words, a colon, then the rest
     caveat: str | None = None
     height: int = field(default=380, kw_only=True)  # of the plot, where the caller has no height in mind
 

@@ -91,7 +91,7 @@ def draw_flame(scene: Scene, by: str) -> Drawing:
         },
     }
     figure = frame(margin=dict.fromkeys("lrtb", 0), uniformtext={"mode": "hide", "minsize": 11})
-    reduced = f"Only the {_MOST_STACKS} largest of {len(ranked):,} stacks are drawn."
+    reduced = f"Largest stacks only: {_MOST_STACKS} of {len(ranked):,} are drawn."
     height = 28 * (max(name.count(".") for name in names) + 1)
     return Drawing([trace], figure, reduced if len(ranked) > _MOST_STACKS else None, height=height)
 

@@ -25,7 +25,6 @@ from memviz.plots.drawing import (
     size_text,
 )
 from memviz.plots.scene import Scene
-from memviz.text import counted
 
 _ROWS = 20  # about: wrapping leaves some rows part empty
 _LEAST_ROWS = 4  # of room, or a lone segment would fill the picture
@@ -158,10 +157,10 @@ class PoolPlot:
         pieces = _pieces(layout, flow.row >= 0)
         if len(pieces.size) > _MOST_PIECES:
             pieces = _merged(pieces, flow.bytes / _MOST_PIECES * 2)
-            reduced.append("Small neighbours are merged.")
+            reduced.append("Small neighbours merged: they keep their area.")
         if hidden := len(sizes) - len(flow.shown):
             rest = size_text(float(sizes.sum(dtype=float)) - flow.bytes)
-            reduced.append(f"The smallest {counted(hidden, 'segment')} ({rest}) are left out.")
+            reduced.insert(0, f"Largest segments only: {hidden:,} more, of {rest} in all, are left out.")
         data = [
             *self._holes(flow, pieces),
             *self._blocks(flow, pieces),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.plots.colouring import Colouring
-from memviz.plots.drawing import CACHED_OPACITY, INK, rgb
+from memviz.plots.drawing import CACHED_OPACITY, rgb
 from memviz.plots.rectangles import Brush, Canvas
 from memviz.plots.scene import Scene, Window
 from memviz.terms import PART_COLOURS
@@ -41,7 +41,7 @@ class Inks(NamedTuple):
             (*rgb(PART_COLOURS["cached"]), CACHED_OPACITY * 255),
             (*rgb(PART_COLOURS["stranded"]), 255),
             (*rgb(PART_COLOURS["rounding"]), 255),
-            (*rgb(INK), 205),
+            (*rgb(PART_COLOURS["cached"]), 235),
         ]
         for colour in self.colouring.colours:
             for opacity in (255, _DIMMED_OPACITY * 255):

@@ -21,7 +21,7 @@ import numpy as np
 cdef enum:
     LEVELS = 62  # addresses are below 2**62
     BUCKETS = 4096  # of the table that leads from an event to its column
-    EDGED = 4  # pixels that a rectangle needs each way to be given an edge
+    EDGED = 3  # pixels that a rectangle needs each way to be given an edge
 
 cdef struct Rectangle:
     uint64_t low, high

@@ -39,7 +39,7 @@ _GROWTH_SYMBOLS = dict(
 )
 _LEVELS = {"pressure": (DARK, "dash"), "limit": (ALARM, "dot"), "capacity": (ALARM, "dash")}
 _HOLE_COLOUR = "#009E73"
-_REDUCED = "Nearby events are merged; every peak is kept."
+_REDUCED = "Nearby events merged: every peak is kept."
 
 
 def _ceilings(device: Device) -> dict[str, int]:
@@ -176,7 +176,8 @@ class TimelinePlot:
             if len(rows):
                 events = self.landmarks.growth[rows]
                 y = self.scene.series.after(events).reserved.astype(np.float64)
-                marker = {"color": GROWTH_COLOURS[cause], "symbol": _GROWTH_SYMBOLS[cause], "size": 7}
+                marker = {"color": GROWTH_COLOURS[cause], "symbol": _GROWTH_SYMBOLS[cause], "size": 8}
+                marker["line"] = {"color": "#ffffff", "width": 0.6}
                 name = f"grew: {cause.replace('_', ' ')}"
                 meaning = f"The pool grew: {GROWTH_MEANINGS[cause]}."
                 key = keyed(name, GROWTH_COLOURS[cause], _GROWTH_SYMBOLS[cause], meaning)

@@ -120,7 +120,7 @@ def test_from_a_finding_to_its_block_its_stack_and_a_replayed_fix(serve, page, c
 
 def test_zoom_is_linked_shared_by_url_and_kept_to_its_own_tab(serve, page, context):
     page.goto(serve({"run.memviz": churn(8000)}) + "?view=map&x=event")
-    expect(page.locator("#map-note")).to_have_text("Detail reduced")
+    expect(page.locator("#map-note")).to_have_text("Sub-pixel blocks omitted")
     page.mouse.move(*point(page, "map", 0.50, 0.3))
     page.mouse.down()
     page.mouse.move(*point(page, "map", 0.56, 0.6), steps=3)
@@ -144,7 +144,7 @@ def test_zoom_is_linked_shared_by_url_and_kept_to_its_own_tab(serve, page, conte
     settled(shared, "map")
     assert x_range(shared, "map") == x_range(page, "map")
     shared.get_by_text("Reset zoom").click()
-    expect(shared.locator("#map-note")).to_have_text("Detail reduced")
+    expect(shared.locator("#map-note")).to_have_text("Sub-pixel blocks omitted")
     page.bring_to_front()
     page.keyboard.press("ArrowLeft")
     expect(page.locator("#moment h2")).to_contain_text(f"event {at:,}")

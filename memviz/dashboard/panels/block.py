@@ -59,7 +59,7 @@ def _facts(scene: Scene, block: int) -> Iterator[tuple[Node, Node]]:
 
 
 def _frame(frame: Frame, site: Frame | None) -> Node:
-    where = place(PureWindowsPath(frame.file).name or frame.file, frame.line)
+    where = place(PureWindowsPath(frame.file).name or frame.file, frame.line).strip("?") or "compiled"
     code = html.Code(text(frame.text.strip(), 200)) if frame.text.strip() else None
     kind = "frame" + " site" * (frame is site) + " own" * is_users(frame)
     return box(kind, span("place", text(where, 120), text(frame.file)), text(frame.function, 120), code)
