@@ -60,22 +60,26 @@ class Layout:
 
     @cached_property
     def holes(self) -> Holes:
-        """A segment of n blocks has n + 1 gaps; those that aren't empty are its holes."""
+        """The gap before each block and the gap at the end of each segment, where those aren't empty."""
         blocks, segments = self.blocks, self.segments
         inside = np.flatnonzero(self.segment_of >= 0)
-        every = np.arange(len(segments.size))
-        firsts = self.segment_of[inside].searchsorted(every)
-        stops = self.segment_of[inside].searchsorted(every, "right")
-        segment = np.insert(self.segment_of[inside], firsts, every)
-        start = np.insert((blocks.address + blocks.size)[inside], firsts, segments.address)
-        size = np.insert(blocks.address[inside], stops, segments.address + segments.size) - start
-        left, right = np.insert(inside, firsts, -1), np.insert(inside, stops, -1)
+        segment, ends = self.segment_of[inside], np.append(blocks.address + blocks.size, np.uint64(0))
+        previous = np.where(np.diff(segment, prepend=-1) == 0, np.roll(inside, 1), -1)
+        last = np.full(len(segments.size), -1)
+        np.maximum.at(last, segment, inside)
+
+        left, right = np.append(previous, last), np.append(inside, np.full(len(last), -1))
+        segment = np.append(segment, np.arange(len(last)))
+        start = np.where(left < 0, segments.address[segment], ends[left])
+        size = np.append(blocks.address[inside], segments.address + segments.size) - start
+        rows = np.flatnonzero(size)
+        rows = rows[np.argsort(segment[rows], kind="stable")]
+        segment, start, size, left, right = segment[rows], start[rows], size[rows], left[rows], right[rows]
 
         page = np.maximum(segments.page_size[segment], 1)
         lead = (page - (start - segments.address[segment]) % page) % page
         pages = np.where(page > 1, (size - np.minimum(lead, size)) // page * page, 0)
-        cached = np.where((left < 0) & (right < 0), size, pages)
-        return Holes._make(column[size > 0] for column in (segment, start, size, cached, left, right))
+        return Holes(segment, start, size, np.where((left < 0) & (right < 0), size, pages), left, right)
 
     def per_segment(self, hole_bytes: NDArray[np.uint64]) -> NDArray[np.uint64]:
         return totals_by(self.holes.segment, hole_bytes, len(self.segments.size))
@@ -95,12 +99,13 @@ class Layout:
         charged = paged & (neighbour >= 0)
         pinned = totals_by(neighbour[charged], holes.stranded[charged], len(blocks))
 
-        inside = np.flatnonzero(self.segment_of >= 0)
+        in_segment = self.per_segment(np.where(paged, 0, holes.stranded))
+        inside = np.flatnonzero(np.append(in_segment > 0, False)[self.segment_of])
         last_death = np.zeros(len(self.segments.size), np.int32)
         np.maximum.at(last_death, self.segment_of[inside], blocks.died[inside])
         pins = inside[blocks.died[inside] == last_death[self.segment_of[inside]]]
         segment = self.segment_of[pins]
-        stranded = self.per_segment(np.where(paged, 0, holes.stranded))[segment]
+        stranded = in_segment[segment]
         share, rest = np.divmod(stranded, np.bincount(segment)[segment].astype(np.uint64))
         place_in_segment = (np.arange(len(pins)) - segment.searchsorted(segment)).astype(np.uint64)
         pinned[pins] += share + (place_in_segment < rest)
