@@ -95,6 +95,7 @@ def _noting_errors(problems: list[str]) -> Iterator[None]:
 
 @contextmanager
 def _recorded(item: pytest.Item) -> Iterator[Path]:
+    from memviz.excerpts import save_excerpt
     from memviz_collectors import isolation, recording
 
     folder = _kept_in(item.config) or Path(tempfile.mkdtemp(prefix="memviz-"))
@@ -102,7 +103,7 @@ def _recorded(item: pytest.Item) -> Iterator[Path]:
     name = re.sub(r"[^\w.-]+", "-", item.name, flags=re.ASCII).strip("-")[:100]
     path = folder / f"{name}.{zlib.crc32(item.nodeid.encode(errors='replace')):08x}.memviz"
     with isolation.cold_caches():
-        recording.begin(path, "host", overwrite=True)
+        recording.host(path, save_excerpt, overwrite=True)
         try:
             yield path
         finally:

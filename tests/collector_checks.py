@@ -88,6 +88,17 @@ def events_carry_sizes_stream_thread_and_the_whole_stack():
 
 
 @check
+def a_size_is_whatever_cupy_takes_for_one():
+    kept = []
+    with recorded() as run:
+        for size in (1e6, 1e3, np.int64(700), np.float32(5), 1e15):
+            with suppress(TypeError, MemoryError):
+                kept.append(pool.malloc(size))
+    assert run.allocations == len(kept)
+    assert_agrees_with(pool, run.final)
+
+
+@check
 def a_free_on_another_thread_is_logged_there():
     with recorded() as run:
         held = [array(MIB)]

@@ -5,9 +5,11 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from memviz_collectors import launcher, naming, recording, virtual_gpu
+from memviz_collectors.errors import MemvizError
 from memviz_collectors.messages import tell
 from memviz_collectors.session import Session
 
@@ -20,11 +22,15 @@ def run_recorded(
     path: str | None,
     overwrite: bool,
     collectors: Sequence[str],
+    save_excerpt: recording.SaveExcerpt,
 ) -> NoReturn:
     program = launcher.prepare(target, args, is_module=is_module)
     stem = target if is_module else os.path.splitext(os.path.basename(os.path.abspath(target)))[0]
     path = naming.unused(stem) if path is None else path
-    session = recording.begin(path, "host", overwrite=overwrite, collectors=collectors)
+    with suppress(OSError, ValueError):
+        if overwrite and not is_module and os.path.samefile(path, target):
+            raise MemvizError(f"{path}: is the program itself. Give -o another name.")
+    session = recording.host(path, save_excerpt, overwrite=overwrite, collectors=collectors)
     if is_module:
         session.writer.describe(command=shlex.join(["-m", target, *args]))
     process, pattern = os.getpid(), naming.children_pattern(os.path.abspath(path))
@@ -50,7 +56,11 @@ def _closing_line(session: Session, template: str, others: int) -> str:
         return f"recorded {events} in {path}. Next: memviz summary {shlex.quote(path)}"
     if "cupy" in session.names and virtual_gpu.current() is None and _found_no_gpu():
         return f"{path} is empty: CuPy found no GPU. Add --virtual-gpu 16GiB to run without one."
-    return f"{path} shows no GPU memory: this process allocated nothing through {' or '.join(session.names)}."
+    return f"{path} shows no GPU memory: this process allocated nothing through {_one_of(session.names)}."
+
+
+def _one_of(names: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _found_no_gpu() -> bool:

@@ -1,6 +1,7 @@
 """Runs a script or a module in this process as `python` would. Stacks end at this file's frames."""
 
 import builtins
+import io
 import os
 import pkgutil
 import runpy
@@ -10,7 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import FrozenImporter, PathFinder, SourceFileLoader, SourcelessFileLoader
 from importlib.util import find_spec
 from types import ModuleType, TracebackType
 from typing import NoReturn
@@ -84,8 +85,10 @@ def _wind_up(finish: Callable[[], None]) -> None:
 
 
 def _run_script(main: ModuleType, path: str, source: bytes) -> None:
-    vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
-    exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    code = pkgutil.read_code(io.BytesIO(source))  # None unless it is a .pyc
+    loader = SourcelessFileLoader if code else SourceFileLoader
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader("__main__", path))
+    exec(code or compile(source, path, "exec", dont_inherit=True), vars(main))
 
 
 def _read(script: str) -> bytes:
@@ -110,6 +113,26 @@ def _set_first_path(folder: str, even_if_safe: bool = False) -> None:
         sys.path[0] = folder
     elif even_if_safe:
         sys.path.insert(0, folder)
+    else:
+        return
+    _forget_shadowed(folder)
+
+
+def _forget_shadowed(folder: str) -> None:
+    """The program's own `random.py` must win, as under `python`, over a module that only memviz imported."""
+    loaded = list(sys.modules)
+    ours = loaded[loaded.index("site") + 1 :] if "site" in loaded else []
+    shadowed = {name for name in ours if "." not in name and _is_shadowed(name, folder)}
+    for name in ours:
+        if name.partition(".")[0] in shadowed:
+            del sys.modules[name]
+
+
+def _is_shadowed(name: str, folder: str) -> bool:
+    if name in ("__main__", *sys.builtin_module_names) or FrozenImporter.find_spec(name):
+        return False
+    spec, file = PathFinder.find_spec(name, [folder]), getattr(sys.modules[name], "__file__", None)
+    return bool(spec and spec.origin and file and os.path.realpath(spec.origin) != os.path.realpath(file))
 
 
 def _without_launcher(traceback: TracebackType | None) -> TracebackType | None:

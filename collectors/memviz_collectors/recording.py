@@ -2,18 +2,18 @@
 
 import atexit
 import gc
-import math
-import operator
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, Literal
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
 
 from memviz_collectors import children, naming, virtual_gpu
 from memviz_collectors import usage as figures
 from memviz_collectors.collector import COLLECTORS
 from memviz_collectors.errors import MemvizError
+from memviz_collectors.marks import Phase, log_mark
 from memviz_collectors.messages import tell
 from memviz_collectors.session import Session
 
@@ -23,7 +23,16 @@ PathLike = str | os.PathLike[str]
 # or a recorded parent process.
 Owner = Literal["program", "host", "parent"]
 
-_LONGEST_LABEL = 10_000
+# Takes the bytes of a log, and the fields of an _Excerpt. Reading a log is beyond this package.
+SaveExcerpt = Callable[[Iterable[bytes], int, int, str], None]
+
+
+class _Excerpt(NamedTuple):
+    """The part of a host's recording that the program has asked for, by calling `start` itself."""
+
+    first_event: int
+    started_ns: int
+    path: str
 
 
 class _State:
@@ -31,7 +40,8 @@ class _State:
     last: Session | None = None
     owner: Owner = "program"
     template = ""
-    copy: str | None = None  # where a hosted program that calls `start` itself wants its log
+    excerpt: _Excerpt | None = None
+    save_excerpt: SaveExcerpt  # the host's
 
 
 def start(path: PathLike, *, overwrite: bool = False, collectors: Iterable[str] | None = None) -> None:
@@ -42,13 +52,11 @@ def start(path: PathLike, *, overwrite: bool = False, collectors: Iterable[str] 
     """
     if _State.session is None or _State.owner == "parent":
         begin(path, "program", overwrite=overwrite, collectors=collectors)
-    elif _State.owner == "host" and _State.copy is None:
-        with _creating(path) as name:
-            target = naming.make_way(name, overwrite)
-            open(target, "xb").close()
-        _State.copy = target
+    elif _State.owner == "host" and _State.excerpt is None:
+        _checked_names(collectors)
+        _begin_excerpt(_State.session, path, overwrite)
     else:
-        raise _busy(_State.copy or _State.session.writer.file.path)
+        raise _busy(_State.excerpt.path if _State.excerpt else _State.session.writer.file.path)
 
 
 def stop() -> None:
@@ -56,7 +64,7 @@ def stop() -> None:
     if _State.owner == "program":
         end()
     else:
-        _save_copy()
+        _end_excerpt()
 
 
 @contextmanager
@@ -73,19 +81,12 @@ def record(
 
 def mark(label: str, /, **values: float) -> None:
     """Labels this moment, with numbers if any: `mark("step", rows=20)`. With no recording it does nothing."""
-    _mark(label, "point", values)
+    log_mark(_State.session, label, "point", values)
 
 
-@contextmanager
-def phase(label: str, /, **values: float) -> Iterator[None]:
+def phase(label: str, /, **values: float) -> Phase:
     """Labels a `with` block, or each call of a function that it decorates."""
-    session = _State.session
-    _mark(label, "begin", values)
-    try:
-        yield
-    finally:
-        if _State.session is session:
-            _mark(label, "end", {})
+    return Phase(lambda: _State.session, label, values)
 
 
 def usage() -> dict[str, Any]:
@@ -115,8 +116,16 @@ def begin(
     return session
 
 
+def host(
+    path: PathLike, save_excerpt: SaveExcerpt, *, overwrite: bool, collectors: Iterable[str] | None = None
+) -> Session:
+    """Begins a recording that the program's own `start` and `stop` can't end."""
+    _State.save_excerpt = save_excerpt
+    return begin(path, "host", overwrite=overwrite, collectors=collectors)
+
+
 def end() -> None:
-    _save_copy()
+    _end_excerpt()
     session, _State.session = _State.session, None
     if session is not None:
         children.withdraw()
@@ -146,7 +155,7 @@ def _enter_as_child(template: str, names: list[str], parents_rank: int | None) -
 
 
 def _after_fork() -> None:
-    session, _State.session, _State.copy = _State.session, None, None
+    session, _State.session, _State.excerpt = _State.session, None, None
     if session is None:
         return
     session.end_in_child()
@@ -156,35 +165,28 @@ def _after_fork() -> None:
         util.register_after_fork(_State.session, lambda _: util.Finalize(None, end, exitpriority=-100))
 
 
-def _save_copy() -> None:
-    path, _State.copy = _State.copy, None
-    if path is not None and _State.session is not None:
-        try:
-            _State.session.copy_to(path)
-        except OSError as error:
-            tell(f"{path}: can't be written ({error.strerror}). The program goes on.")
+def _begin_excerpt(session: Session, path: PathLike, overwrite: bool) -> None:
+    with _creating(path) as name:
+        if os.path.realpath(name) == session.writer.file.path:
+            tell(f"{name} is getting the whole run, not just the part that the program asks for.")
+            return
+        target = naming.make_way(name, overwrite)
+        open(target, "xb").close()
+    session.flush()
+    _State.excerpt = _Excerpt(session.writer.count, time.time_ns(), target)
 
 
-def _mark(label: object, kind: Literal["point", "begin", "end"], values: dict[str, Any]) -> None:
-    if (session := _State.session) is None:
+def _end_excerpt() -> None:
+    excerpt, _State.excerpt = _State.excerpt, None
+    if excerpt is None or _State.session is None:
         return
-    numbers = {}
-    for key, value in values.items():
-        try:
-            number = _as_number(value)
-        except Exception:
-            session.writer.note(f"The mark value {key!r} was left out where it was not a finite number.")
-        else:
-            numbers[key] = number
-    session.writer.mark(str(label)[:_LONGEST_LABEL], kind, numbers)
-
-
-def _as_number(value: Any) -> float:
-    if isinstance(value, str | bytes) or not math.isfinite(number := float(value)):
-        raise ValueError(value)
-    with suppress(TypeError):
-        return int(operator.index(value))
-    return number
+    _State.session.flush()
+    try:
+        _State.save_excerpt(_State.session.writer.file.copy(), *excerpt)
+    except MemvizError as error:
+        tell(f"{error} The program goes on.")
+    except Exception as error:
+        tell(f"{excerpt.path}: can't be cut from the whole trace ({error!r}). The program goes on.")
 
 
 def _checked_names(collectors: Iterable[str] | None) -> list[str]:

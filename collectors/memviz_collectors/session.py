@@ -8,10 +8,8 @@ from functools import partial
 from typing import Any
 
 from memviz_collectors import collector, naming
-from memviz_collectors.errors import MemvizError
 from memviz_collectors.imports import Hook, forget, when_imported
 from memviz_collectors.log.writer import Writer
-from memviz_collectors.messages import tell
 
 
 class Session:
@@ -49,12 +47,6 @@ class Session:
         self.writer.file.close()
         self.end()
 
-    def copy_to(self, path: str) -> None:
-        """Saves the log so far as a finished one."""
-        self.flush()
-        with open(path, "wb") as file:
-            file.writelines(self.writer.file.copy())
-
     def _attach(self, name: str, module: object) -> None:
         if module is not None and (watcher := self._guarded(name, collector.attach, name, self.writer)):
             self.collectors[name] = watcher
@@ -64,8 +56,6 @@ class Session:
         try:
             return work(*args)
         except Exception as error:
-            cause = str(error) if isinstance(error, MemvizError) else repr(error)
             if not self.writer.closed:
-                self.writer.note(f"{name} could not be recorded in full: {cause}")
-                tell(f"{name} can't be recorded, and the program goes on: {cause}")
+                collector.report_trouble(name, self.writer, error)
             return None

@@ -10,8 +10,11 @@ Range = tuple[int, int]
 
 
 def devices(writer: Writer) -> list[dict[str, Any]]:
-    totals = sorted(writer.ledger.totals().items())
-    return [_device(writer, number, total) for number, total in totals if any(total["peak"].values())]
+    return [
+        _device(writer, number, totals)
+        for number, totals in sorted(writer.ledger.totals().items())
+        if any(totals["peak"].values()) or totals["ooms"]
+    ]
 
 
 def _device(writer: Writer, number: int, totals: dict[str, Any]) -> dict[str, Any]:

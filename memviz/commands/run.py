@@ -1,6 +1,7 @@
 import click
 
 from memviz.commands.shared import SIZE
+from memviz.excerpts import save_excerpt
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -41,4 +42,12 @@ def run(
         use_virtual_gpu(virtual_gpu, 1 if virtual_gpu_count is None else virtual_gpu_count)
     elif virtual_gpu_count is not None:
         raise click.UsageError("--virtual-gpu-count needs --virtual-gpu SIZE.")
-    run_recorded(script, args, is_module=is_module, path=output, overwrite=force, collectors=collectors)
+    run_recorded(
+        script,
+        args,
+        is_module=is_module,
+        path=output,
+        overwrite=force,
+        collectors=collectors,
+        save_excerpt=save_excerpt,
+    )

@@ -1,4 +1,6 @@
+import asyncio
 import gc
+import inspect
 import os
 import sys
 from types import SimpleNamespace
@@ -9,7 +11,8 @@ import pytest
 import memviz
 from memviz import MemvizError, formats
 from memviz.analysis import Analysis
-from memviz.events import Action, Mark
+from memviz.events import Action, Flag, Mark
+from memviz.excerpts import save_excerpt
 from memviz_collectors import collector, naming, recording
 
 
@@ -114,14 +117,83 @@ def test_pid_and_rank_are_filled_in_and_other_braces_are_not(monkeypatch):
     assert naming.fill(naming.unused("app")) == "app.rank3.memviz"
 
 
-def test_a_program_that_is_already_recorded_still_gets_its_own_file():
-    recording.begin("whole", "host")
+def test_a_program_that_is_already_recorded_still_gets_its_own_block():
+    recording.host("whole", save_excerpt, overwrite=False)
+    memviz.mark("before")
     with memviz.record("own"):
         memviz.mark("inside")
     memviz.mark("after")
     recording.end()
-    assert (labels("own"), labels("whole")) == (["inside"], ["inside", "after"])
+    assert (labels("own"), labels("whole")) == (["inside"], ["before", "inside", "after"])
     assert (formats.read("own").meta.finished, formats.read("own").meta.notes) == (True, [])
+
+
+def test_that_block_starts_from_the_state_before_it_and_has_its_own_peaks():
+    writer = recording.host("whole", save_excerpt, overwrite=False).writer
+    paged, plain = writer.pool(page_size=100), writer.pool()
+    for step in [
+        (Action.RESERVE, paged, 1000, 800),
+        (Action.ALLOC, paged, 1000, 700),
+        (Action.FREE, paged, 1000, 700),
+        (Action.ALLOC, paged, 1000, 50, 40),
+        (Action.RELEASE, paged, 1200, 300),
+        (Action.RESERVE, plain, 5000, 64),
+    ]:
+        event = writer.event(*step)
+    writer.reading(event, limit=70)
+    with memviz.record("own"):
+        writer.event(Action.ALLOC, plain, 5000, 64, 60)
+        writer.event(Action.OOM, plain, 0, 1000)
+    own, whole = (Analysis(formats.read(name)) for name in ("own", "whole"))
+    [device] = own.summary()
+    assert not own.problems
+    assert device["final"] == whole.summary()[0]["final"]
+    assert (device["peak"]["requested"], device["peak"]["reserved"]) == (100, 564)
+    assert (device["allocations"], device["device_allocations"]) == (2, 0)
+    assert [oom["cause"] for oom in device["ooms"]] == ["limit"]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_asking_for_the_hosts_own_file_neither_fails_nor_replaces_it(overwrite, capsys):
+    recording.host("whole", save_excerpt, overwrite=False)
+    with memviz.record("whole", overwrite=overwrite):
+        memviz.mark("inside")
+    memviz.mark("after")
+    assert labels("whole") == ["inside", "after"]
+    assert "whole run" in capsys.readouterr().err
+
+
+def test_usage_counts_a_warm_pools_state_as_the_summary_does():
+    writer = recording.begin("run.memviz", "program").writer
+    pool = writer.pool()
+    for action in (Action.RESERVE, Action.ALLOC):
+        writer.event(action, pool, 1000, 512, flags=Flag.INITIAL)
+    for [device] in (memviz.usage()["devices"], Analysis(formats.read("run.memviz")).summary()):
+        assert (device["allocations"], device["device_allocations"]) == (1, 0)
+
+
+def test_a_decorated_coroutine_stays_one_and_its_phase_covers_its_work():
+    @memviz.phase("request")
+    async def serve(rows):
+        memviz.mark("work")
+        return rows
+
+    with memviz.record("run.memviz"):
+        assert asyncio.run(serve(rows=3)) == 3
+    assert inspect.iscoroutinefunction(serve)
+    assert labels("run.memviz") == ["request", "work", "request"]
+
+
+def test_text_that_is_not_unicode_still_opens():
+    with memviz.record("run.memviz"):
+        memviz.mark(os.fsdecode(b"caf\xe9") + " \N{GRINNING FACE}")
+    assert memviz.load("run.memviz").events()["label"].tolist() == ["caf? \N{GRINNING FACE}"]
+
+
+def test_usage_lists_a_device_that_only_had_an_oom():
+    writer = recording.begin("run.memviz", "program").writer
+    writer.event(Action.OOM, writer.pool(device=3), 0, 512)
+    assert [device["device"] for device in memviz.usage()["devices"]] == [3]
 
 
 def test_a_library_is_hooked_when_it_is_imported_and_a_collector_that_fails_is_only_a_warning(

@@ -1,4 +1,5 @@
 import json
+import py_compile
 import signal
 import subprocess
 import sys
@@ -51,6 +52,20 @@ def test_a_script_behaves_as_it_does_unrecorded(tmp_path, name):
     assert_runs_as_under_python(tmp_path, "app/main.py", "-o", "x", "--help", "--", "-m")
 
 
+def test_so_does_a_compiled_script(tmp_path):
+    (tmp_path / "app.py").write_text(SURROUNDINGS)
+    py_compile.compile(tmp_path / "app.py", tmp_path / "app.pyc")
+    assert_runs_as_under_python(tmp_path, "app.pyc")
+
+
+def test_the_programs_own_modules_win_over_those_that_only_memviz_imported(tmp_path):
+    (tmp_path / "app").mkdir()
+    for name in ("click", "json", "shlex", "time", "os"):
+        (tmp_path / "app" / f"{name}.py").write_text(f"print('own {name}')")
+    (tmp_path / "app" / "main.py").write_text("import click, json, shlex, time, os")
+    assert_runs_as_under_python(tmp_path, "app/main.py")
+
+
 @pytest.mark.parametrize("command", [["-m", "app"], ["-m", "app.tool"], ["app"]], ids=" ".join)
 def test_so_does_a_module_or_a_folder(tmp_path, command):
     (tmp_path / "app").mkdir()
@@ -65,6 +80,7 @@ def test_so_does_a_module_or_a_folder(tmp_path, command):
         (["missing.py"], "missing.py: can't be run"),
         (["-m", "missing"], "missing: no such module"),
         (["-o", "app.py", "app.py"], "--force"),
+        (["-f", "-o", "./app.py", "app.py"], "is the program itself"),
         (["-o", "missing/run.memviz", "app.py"], "can't be written"),
         (["--virtual-gpu", "lots", "app.py"], "not a size"),
         (["--virtual-gpu-count", "2", "app.py"], "needs --virtual-gpu"),

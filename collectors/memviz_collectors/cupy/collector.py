@@ -1,6 +1,5 @@
 """Taps CuPy's allocators, and handles all that is off the hot path: growth, failures, clears, the start."""
 
-import operator
 import threading
 from typing import Any
 
@@ -125,10 +124,10 @@ class CupyCollector:
 
     def _on_unusual_outcome(self, allocator: Any, size: Any, outcome: Any) -> None:
         if _is_out_of_memory(outcome):
-            self._on_oom(allocator, min(operator.index(size), MAX_SIZE), outcome)
+            self._on_oom(allocator, min(int(size), MAX_SIZE), outcome)
         elif isinstance(outcome, memory.MemoryPointer) and outcome.mem.ptr and outcome.mem.size:
             block = outcome.mem
-            requested = min(operator.index(size), block.size)
+            requested = min(int(size), block.size)
             if not _is_pooled(block):
                 self._add_foreign(block, requested)
             elif (source := block.pool()) is not None:

@@ -90,7 +90,7 @@ cdef class Tracker:
             memory = read(self.mem, outcome)
             if self.blocks.count(identity_of(memory)):  # one allocator passed the request to another
                 return
-            if self.add_block(memory, size):
+            if self.add_block(memory, size if type(size) is int else int(size)):  # CuPy takes 1e6 too
                 return
         self.otherwise(allocator, size, outcome)
 

@@ -17,6 +17,7 @@ cdef struct Device:
     Totals peak
     uint64_t allocations
     uint64_t device_allocations
+    uint64_t ooms
 
 
 cdef struct Holdings:

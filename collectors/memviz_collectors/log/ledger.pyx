@@ -4,7 +4,7 @@
 cimport cython
 from cython.operator cimport dereference, predecrement
 
-from memviz_collectors.vocabulary cimport ALLOC, FREE, INITIAL, RELEASE, RESERVE
+from memviz_collectors.vocabulary cimport ALLOC, FREE, INITIAL, OOM, RELEASE, RESERVE
 
 
 @cython.final
@@ -33,7 +33,7 @@ cdef class Ledger:
             device.now.requested += event.requested
             device.peak.allocated = max(device.peak.allocated, device.now.allocated)
             device.peak.requested = max(device.peak.requested, device.now.requested)
-            device.allocations += not event.flags & INITIAL
+            device.allocations += 1
         elif event.action == FREE:
             block = pool.blocks.find(event.address)
             if block != pool.blocks.end():
@@ -47,6 +47,8 @@ cdef class Ledger:
             device.device_allocations += not event.flags & INITIAL
         elif event.action == RELEASE:
             device.now.reserved -= self.release(pool, event.address, event.address + event.size)
+        elif event.action == OOM:
+            device.ooms += 1
         device.peak.reserved = max(device.peak.reserved, device.now.reserved)
         return 0
 

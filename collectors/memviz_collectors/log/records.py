@@ -45,3 +45,12 @@ def record(tag: Tag, value: object) -> bytes:
     if len(payload) > MAX_RECORD:
         raise ValueError(f"a {tag.name.lower()} record would take over {MAX_RECORD >> 20} MiB")
     return RECORD.pack(tag, len(payload)) + payload
+
+
+def unicode_record(tag: Tag, value: object) -> bytes:
+    """For a program's own text. A path that isn't Unicode has lone surrogates, which no DataFrame takes."""
+    data = record(tag, value)
+    if b"\\ud" not in data:
+        return data
+    text = json.dumps(value, ensure_ascii=False, default=_plain).encode(errors="replace")
+    return record(tag, json.loads(text))

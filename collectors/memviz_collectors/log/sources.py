@@ -29,8 +29,6 @@ def source_line(file: str, line: int) -> str:
     """The text of a line outside the standard library, so that a trace shows it on any machine."""
     if file.startswith(_STANDARD_LIBRARY) and "-packages" not in file:
         return ""
-    if file not in linecache.cache and not os.path.isfile(
-        file
-    ):  # reading a pipe would take the program's input
-        return ""
+    if file not in linecache.cache and not os.path.isfile(file):
+        return ""  # reading a pipe would take the program's input
     return linecache.getline(file, line).strip()[:_LONGEST_LINE]

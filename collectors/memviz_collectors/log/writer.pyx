@@ -16,7 +16,7 @@ from memviz_collectors.vocabulary cimport FREE, GC, INITIAL, MARK
 import os
 import time
 
-from memviz_collectors.log.records import Tag, record
+from memviz_collectors.log.records import Tag, unicode_record as record
 from memviz_collectors.messages import tell
 
 cdef enum:

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from memviz_collectors.collector import report_trouble
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.log.writer import Writer
-from memviz_collectors.messages import tell
 from memviz_collectors.torch.appender import Appender
 from memviz_collectors.torch.conversion import convert
 from memviz_collectors.torch.history import History
@@ -82,9 +82,7 @@ class TorchCollector:
             try:
                 yield not was_busy
             except Exception as error:
-                cause = str(error) if isinstance(error, MemvizError) else repr(error)
-                self._writer.note(f"torch could not be recorded in full: {cause}")
-                tell(f"torch can't be recorded, and the program goes on: {cause}")
+                report_trouble("torch", self._writer, error)
                 with suppress(Exception):
                     self._end()
             finally:
