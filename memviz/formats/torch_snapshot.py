@@ -4,28 +4,31 @@ import json
 import os
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import numpy as np
 
 from memviz.events import Action, EventLog, Flag, Frame, Mark, Metadata, Pool, Reading
-from memviz.formats import limits
+from memviz.formats import limits, text_pickle
 from memviz.progress import Task
 from memviz_collectors.errors import MemvizError
 from memviz_collectors.sizes import format_size
-from memviz_collectors.torch._unpickler import Refused, Unpickler
 from memviz_collectors.torch.conversion import Events, convert
-from memviz_collectors.torch.snapshot import Snapshot, read_snapshot
+from memviz_collectors.torch.snapshot import UNKNOWN_FREE, Snapshot, read_snapshot
+from memviz_collectors.torch.unpickler import Refused, Unpickler
 
 NAME = "PyTorch memory snapshots"
 
 _CHUNK = 2**20
-_MAX_JSON = 2**30  # Python's parser takes several times this in memory
+_MAX_TEXT = 2**30  # Python's parsers take several times this in memory
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_TEXT_PICKLE = re.compile(rb"\([dl]p[01]\n|[\]}]q[\x00\x01]")
 _JSON = re.compile(
     rb'(\xef\xbb\xbf)?\s*(\{\s*"(segments|device_traces|allocator_settings)"\s*:\s*[\[{]'
-    rb'|\[\s*\{[^{}]*"(total_size|active_size)"\s*:)'
+    rb'|\{.*"device_traces"\s*:\s*\['
+    rb'|(\{.*"segments"\s*:\s*)?\[\s*\{[^{}]{0,1000}"(total_size|active_size)"\s*:)',
+    re.DOTALL,
 )
 _HOW_TO_RECORD = (
     "call torch.cuda.memory._record_memory_history() before the work and _dump_snapshot() after it, "
@@ -34,7 +37,7 @@ _HOW_TO_RECORD = (
 
 
 def matches(head: bytes) -> bool:
-    return bool(_PICKLE.match(head) or _JSON.match(head))
+    return bool(_PICKLE.match(head) or _TEXT_PICKLE.match(head) or _JSON.match(head))
 
 
 def read(file: BinaryIO, name: str) -> EventLog:
@@ -58,21 +61,28 @@ def read(file: BinaryIO, name: str) -> EventLog:
 def _load(file: BinaryIO) -> Unpickler:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    is_pickle = _PICKLE.match(file.read(2))
-    file.seek(0)
     data = Unpickler(size)
-    if not is_pickle:
-        data.feed(_json_as_pickle(file, size))
     with Task("Reading", size) as task:
-        while not data.finished and (chunk := file.read(_CHUNK)):
+        for chunk in _binary_pickle(file, size):
             data.feed(chunk)
+            if data.finished:
+                break
             task.update(file.tell())
     return data
 
 
-def _json_as_pickle(file: BinaryIO, size: int) -> bytes:
-    if size > _MAX_JSON:
-        raise Refused(f"is JSON of over {format_size(_MAX_JSON)}")
+def _binary_pickle(file: BinaryIO, size: int) -> Iterable[bytes]:
+    """The file's content in the one form that the unpickler takes, piece by piece."""
+    head = file.read(8)
+    file.seek(0)
+    if _PICKLE.match(head):
+        return iter(lambda: file.read(_CHUNK), b"")
+    if size > _MAX_TEXT:
+        raise Refused(f"is JSON, or a pickle of protocol 0 or 1, of over {format_size(_MAX_TEXT)}")
+    return text_pickle.respelled(file) if _TEXT_PICKLE.match(head) else [_json_as_pickle(file)]
+
+
+def _json_as_pickle(file: BinaryIO) -> bytes:
     try:
         return pickle.dumps(json.load(file))
     except RecursionError:
@@ -84,7 +94,7 @@ def _json_as_pickle(file: BinaryIO, size: int) -> bytes:
 def _as_log(snapshot: Snapshot, events: Events, name: str) -> EventLog:
     columns = dict(events.columns)
     ooms = np.flatnonzero(columns["action"] == Action.OOM)
-    free = columns["address"][ooms].tolist()
+    free = [None if size == UNKNOWN_FREE else size for size in columns["address"][ooms].tolist()]
     columns["address"][ooms] = 0
     times = columns["time_us"]
     started_us = int(times[0]) if len(times) else 0

@@ -13,8 +13,8 @@ from memviz.analysis import Analysis
 from memviz.formats import read, torch_snapshot
 from memviz.replay import replay
 from memviz_collectors.errors import MemvizError
-from memviz_collectors.torch._plain_pickle import PlainPickle
-from memviz_collectors.torch._unpickler import Unpickler
+from memviz_collectors.torch.plain_pickle import PlainPickle
+from memviz_collectors.torch.unpickler import Unpickler
 from support import GIB, cli
 from torch_snapshots import real, unpickled
 
@@ -76,7 +76,7 @@ def test_plain_data_reads_as_the_standard_unpickler_reads_it_in_chunks_of_any_si
         assert data.distinct(data.root())[1] == [as_lists(value)]
 
 
-@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize("protocol", [0, 1, 2, 5])
 def test_no_global_is_ever_loaded(tmp_path, protocol):
     class MakesFolder:
         def __reduce__(self):
@@ -143,9 +143,9 @@ def test_a_value_that_doubles_at_each_level_is_never_expanded():
     ("data", "cause"),
     [
         (pickle.dumps({"weights": [1.0]}), "no 'segments'"),
-        (pickle.dumps([1, 2]), "no address"),
+        (pickle.dumps([1, 2]), "no 'address'"),
         (pickle.dumps("text"), "no 'segments'"),
-        (pickle.dumps([{"address": 1, "total_size": -1}]), "negative"),
+        (pickle.dumps([{"address": 1, "total_size": -1, "blocks": []}]), "negative"),
         (pickle.dumps([{"address": 1, "total_size": 1}])[:-3], "cut off"),
     ],
 )

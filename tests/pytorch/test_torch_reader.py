@@ -8,6 +8,7 @@ import pytest
 from memviz.analysis import Analysis
 from memviz.events import Action, Flag, Frame, Mark, Pool, Reading
 from memviz.formats import read
+from memviz_collectors.errors import MemvizError
 from memviz_collectors.torch.settings import parse_divisions
 from support import CORPUS, MIB, needs_corpus
 from torch_snapshots import (
@@ -273,3 +274,40 @@ def test_what_is_left_out_is_noted(load):
     log = load(snapshot([], [entry("teleport", 0, 1), entry("annotate", 0, 1)], host_segments=[{}]))
     assert noted(log, "left out: teleport.")
     assert noted(log, "Pinned host memory")
+
+
+@pytest.mark.parametrize("protocol", [0, 1])
+def test_the_oldest_pickle_protocols_give_the_same_log(load, protocol):
+    data = unpickled(real("warm_expandable"))
+    data = data | {"device_traces": [data["device_traces"][0][-200:]], "truth": None}
+    old, new = load(data, lambda data: pickle.dumps(data, protocol)), load(data)
+    assert all(np.array_equal(old.columns()[name], column) for name, column in new.columns().items())
+    assert (old.meta, old.pools, old.stacks) == (new.meta, new.pools, new.stacks)
+    with pytest.raises(MemvizError, match="cut off"):
+        load(data, lambda data: pickle.dumps(data, protocol)[:999])
+
+
+def test_json_is_a_snapshot_whichever_key_comes_first(load):
+    data = {"version": 1, "segments": [segment(0, (512, 100), 2 * MIB - 512)]}
+    assert sizes(load(data, lambda data: json.dumps(data).encode())) == {0: 512}
+
+
+def test_a_blocks_own_address_wins_over_its_place_in_the_list(load):
+    block = {"address": BASE + 1024, "size": 512, "state": "active_allocated"}
+    assert sizes(load([segment(0, 2 * MIB) | {"blocks": [block]}])) == {1024: 512}
+
+
+def test_a_segment_that_lists_no_blocks_is_not_taken_for_a_free_one(load):
+    with pytest.raises(MemvizError, match="a segment with no 'blocks'"):
+        load([{"address": BASE, "total_size": 2 * MIB, "allocated_size": 512}])
+
+
+def test_an_oom_without_the_devices_free_memory_has_no_known_cause(load):
+    log = load(snapshot([], [{"action": "oom", "size": MIB}]))
+    assert [oom["cause"] for oom in Analysis(log).summary()[0]["ooms"]] == ["unknown"]
+
+
+def test_a_plain_free_is_a_completed_one(load):
+    log = load(snapshot([segment(0, 2 * MIB)], [entry("alloc", 0, 5), entry("free", 0, 5)]))
+    assert actions(log) == "reserve alloc free"
+    assert not noted(log, "left out")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz_collectors.torch._blocks import size_blocks
+from memviz_collectors.torch.block_sizes import size_blocks
 from memviz_collectors.torch.clears import add_clears
 from memviz_collectors.torch.frames import empties_cache
 from memviz_collectors.torch.rewind import rewind_blocks, rewind_segments
@@ -77,9 +77,8 @@ class _Converter:
         self.counts: Counter[str] = Counter()
         self.emptying = np.array([empties_cache(stack) for stack in snapshot.stacks])
         self.entries = _as_events(snapshot.entries)
-        if not self.settings and any(
-            (t["pool"] & EXPANDABLE).any() for t in (snapshot.segments, self.entries)
-        ):
+        has_pages = any((table["pool"] & EXPANDABLE).any() for table in (snapshot.segments, self.entries))
+        if has_pages and not self.settings:
             self.settings["expandable_segments"] = True
         large = snapshot.segments["size"][snapshot.segments["pool"] % FAMILY == EXPANDABLE]
         page = self.settings.get("large_segment_size_mb", LARGE_SEGMENT_MB) * MIB
@@ -167,9 +166,8 @@ def _as_events(entries: Table) -> Table:
     action = np.array([actions.get(entry, 0) for entry in Entry], np.uint8)[entries["action"]]
     rows = np.flatnonzero(action)
     kept, action = select(entries, rows), action[rows]
-    kept["pool"][(kept["action"] == Entry.SEGMENT_MAP) | (kept["action"] == Entry.SEGMENT_UNMAP)] |= (
-        EXPANDABLE
-    )
+    paged = (kept["action"] == Entry.SEGMENT_MAP) | (kept["action"] == Entry.SEGMENT_UNMAP)
+    kept["pool"][paged] |= EXPANDABLE
     kept["requested"] = kept["size"]
     kept["size"] = np.where((action == Action.ALLOC) | (action == Action.FREE), 0, kept["size"])
     return kept | {"action": action, "flags": np.zeros(len(rows), np.uint8)}

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from memviz_collectors.torch._unpickler import Unpickler
 from memviz_collectors.torch.snapshot import Snapshot, read_snapshot
+from memviz_collectors.torch.unpickler import Unpickler
 
 MAX_ENTRIES = 2_000_000  # for each device. With its stack, an entry takes about 1 KiB of host memory.
 

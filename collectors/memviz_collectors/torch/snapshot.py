@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz_collectors.sizes import MAX_SIZE
-from memviz_collectors.torch._plain_pickle import PlainPickle
-from memviz_collectors.torch._unpickler import Refused, Unpickler
 from memviz_collectors.torch.frames import Stack, Stacks
+from memviz_collectors.torch.plain_pickle import PlainPickle
 from memviz_collectors.torch.settings import read_settings
 from memviz_collectors.torch.tables import Table, select
+from memviz_collectors.torch.unpickler import Refused, Unpickler
 
 Nodes = NDArray[np.uint32]
 
 # A pool's code is FAMILY times its family's number, plus these flags. Trace entries give only the family.
 SMALL, EXPANDABLE, FAMILY = 1, 2, 4
+
+UNKNOWN_FREE = 2**64 - 1  # in place of an oom's free memory
 
 _MAX_DEVICES = 1024
 _MAX_FAMILIES = 10_000
@@ -31,6 +33,7 @@ class Entry(IntEnum):
     ALLOC = 1
     FREE_REQUESTED = 2
     FREE_COMPLETED = 3
+    FREE = 3  # a request and its completion in one entry, as PyTorch's viewer has them
     SEGMENT_ALLOC = 4
     SEGMENT_FREE = 5
     SEGMENT_MAP = 6
@@ -94,8 +97,9 @@ class _Reader:
         )
 
     def segments(self, records: Nodes) -> Table:
-        if not (self.data.field(records, "total_size").all() and self.data.field(records, "address").all()):
-            raise Refused("has a segment with no address or no size")
+        for key in ("address", "total_size", "blocks"):
+            if not self.has(records, key).all():
+                raise Refused(f"has a segment with no {key!r}")
         device = self.numbers(records, "device")
         if device.max(initial=0) >= _MAX_DEVICES:
             raise Refused(f"names over {_MAX_DEVICES:,} devices")
@@ -117,6 +121,7 @@ class _Reader:
         # Blocks tile their segment in order, and old snapshots give them no address.
         before = np.cumsum(size) - size
         offset = before - before[(np.cumsum(counts) - counts)[owner]]
+        tiled = segments["address"][owner] + offset
         requested = self.numbers(records, "requested_size")
         stack = self.mapped(records, "frames", self.stacks.number, np.uint32)
         codes, histories = self.values(records, "history")  # up to 2.0
@@ -130,7 +135,7 @@ class _Reader:
             )
         table: Table = {
             "device": segments["device"][owner],
-            "address": segments["address"][owner] + offset,
+            "address": np.where(self.has(records, "address"), self.numbers(records, "address"), tiled),
             "size": size,
             "requested": np.where((requested > 0) & (requested < size), requested, size),
             "stream": segments["stream"][owner],
@@ -154,6 +159,7 @@ class _Reader:
         address = self.numbers(records, "addr")
         ooms = np.flatnonzero(action == Entry.OOM)
         address[ooms] = self.numbers(records[ooms], "device_free")
+        address[ooms[~self.has(records[ooms], "device_free")]] = UNKNOWN_FREE
         return {
             "device": np.repeat(np.arange(len(counts), dtype=np.int32), counts),
             "action": action,
@@ -191,6 +197,9 @@ class _Reader:
         if len(self.families) > _MAX_FAMILIES:
             raise Refused(f"names over {_MAX_FAMILIES:,} private pools")
         return FAMILY * self.families.setdefault(name, len(self.families))
+
+    def has(self, records: Nodes, key: str) -> NDArray[np.bool_]:
+        return self.data.field(records, key) > 0
 
     def listed(self, records: Nodes, key: str) -> Nodes:
         return self.data.items(self.data.field(records, key), repr(key))[0]
