@@ -89,3 +89,13 @@ def steady_times(analysis: Analysis) -> NDArray[Any]:
 def has_time(analysis: Analysis) -> bool:
     log = analysis.log
     return log.meta.timed and bool(log.time_ns[-1] > log.time_ns[analysis.start])
+
+
+def time_is_telling(analysis: Analysis) -> bool:
+    """Not if no kernel ran, or pauses squeeze most events into a corner. A growing trace keeps time."""
+    log = analysis.log
+    if log.meta.virtual or not log.meta.finished:
+        return not log.meta.virtual
+    tenths = log.time_ns[np.linspace(analysis.start, len(log) - 1, 11).astype(np.intp)].astype(float)
+    stretches = np.sort(np.abs(np.diff(tenths)))
+    return bool(stretches[:8].sum() >= 0.25 * stretches.sum())

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
-from memviz.plots.axis import Axis, EventAxis, TimeAxis, has_time
+from memviz.plots.axis import Axis, EventAxis, TimeAxis, has_time, time_is_telling
 from memviz.plots.colouring import Colouring, colour_blocks
 from memviz.plots.drawing import Json
 from memviz.plots.landmarks import Landmarks
@@ -25,10 +25,9 @@ class Scene:
         self._colourings: dict[str, Colouring] = {}
 
     def axis_name(self, wanted: str | None = None) -> str:
-        """On a virtual GPU no kernel ran, so times say little and events are the default."""
         if not has_time(self.analysis):
             return "event"
-        return wanted or ("event" if self.log.meta.virtual else "time")
+        return wanted or ("time" if time_is_telling(self.analysis) else "event")
 
     def axis(self, wanted: str | None = None) -> Axis:
         name = self.axis_name(wanted)

@@ -222,3 +222,13 @@ def test_plain_figures_import_neither_plotly_nor_pandas(tmp_path):
         "sys.exit(bool({'plotly', 'pandas'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "a.memviz"], check=True)
+
+
+def test_a_long_pause_makes_events_the_default_axis():
+    builder = Log().reserve(0, 100)
+    for _ in range(50):
+        builder.alloc(0, 10).free(0)
+    even, paused = builder.build(), builder.build()
+    paused.time_ns[5:] += 10**10
+    prefixes = [Trace(log).plot.timeline().layout.xaxis.tickprefix for log in (even, paused)]
+    assert prefixes == [None, "event "]
