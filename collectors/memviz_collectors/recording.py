@@ -13,6 +13,7 @@ from memviz_collectors import children, naming, virtual_gpu
 from memviz_collectors import usage as figures
 from memviz_collectors.collector import COLLECTORS
 from memviz_collectors.errors import MemvizError
+from memviz_collectors.log.writer import Writer
 from memviz_collectors.marks import Phase, log_mark
 from memviz_collectors.messages import tell
 from memviz_collectors.session import Session
@@ -171,9 +172,20 @@ def _begin_excerpt(session: Session, path: PathLike, overwrite: bool) -> None:
             tell(f"{name} is getting the whole run, not just the part that the program asks for.")
             return
         target = naming.make_way(name, overwrite)
-        open(target, "xb").close()
+        _stand_in(target, session.writer.file.path)
     session.flush()
     _State.excerpt = _Excerpt(session.writer.count, time.time_ns(), target)
+
+
+def _stand_in(path: str, whole: str) -> None:
+    """What the program's file holds until its `stop`, and so after a kill: the whole run, or where it is."""
+    try:
+        os.link(whole, path)
+    except OSError:
+        writer = Writer(path)
+        writer.create()
+        writer.note(f"Until the program stops this recording, its events are in {whole} alone.")
+        writer.file.finish()
 
 
 def _end_excerpt() -> None:

@@ -128,6 +128,16 @@ def test_a_program_that_is_already_recorded_still_gets_its_own_block():
     assert (formats.read("own").meta.finished, formats.read("own").meta.notes) == (True, [])
 
 
+def test_until_that_block_ends_its_file_is_the_whole_run_or_says_where_that_is():
+    recording.host("whole", save_excerpt, overwrite=False)
+    with memviz.record("own"):
+        memviz.mark("inside")
+        assert labels("own") == ["inside"]
+    os.rename("whole", "moved")  # no link can be made now, as on another file system
+    with memviz.record("other"):
+        assert "whole alone" in formats.read("other").meta.notes[0]
+
+
 def test_that_block_starts_from_the_state_before_it_and_has_its_own_peaks():
     writer = recording.host("whole", save_excerpt, overwrite=False).writer
     paged, plain = writer.pool(page_size=100), writer.pool()

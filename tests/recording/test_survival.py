@@ -76,12 +76,12 @@ for number in range(100_000):
     writer.event(Action.CLEAR, pool, number)
 recording.mark("too late")
 recording.stop()
-print("went on")
+print("went on after", writer.count)
 """
     done = python(code, tmp_path)
     [warning] = done.stderr.splitlines()
     log = formats.read(tmp_path / "run.memviz")
-    assert done.stdout == "went on\n"
+    assert done.stdout == f"went on after {len(log)}\n"
     assert "recording stopped early" in warning
     assert len(log) > 5000
     assert log.address.tolist() == list(range(len(log)))

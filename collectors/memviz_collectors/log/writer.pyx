@@ -186,7 +186,8 @@ cdef class Writer:
                 raise IndexError(f"there is no pool {event.pool}")
             self.ledger.enter(event)
             self.latest[event.pool] = self.count
-        self.check(self.file.append(packed, pack_event(packed, event, &self.previous)))
+        if self.check(self.file.append(packed, pack_event(packed, event, &self.previous))):
+            return -1
         self.previous = event[0]
         self.count += 1
         return self.count - 1
@@ -197,4 +198,4 @@ cdef class Writer:
     cdef int check(self, int error) except -1:
         if error:
             self.fail(f"the log can't be written ({os.strerror(error)})")
-        return 0
+        return error
