@@ -32,7 +32,8 @@ def test_the_guide_s_commands_run(tmp_path):
     pytest.importorskip("cupy_backends")
     for folder in ("sample_traces", "tests"):
         (tmp_path / folder).symlink_to(ROOT / folder)
-    commands = re.findall(r"^memviz (.*)", (ROOT / "docs" / "guide.md").read_text(), re.MULTILINE)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "guide.md").read_text(), re.DOTALL)
+    commands = [line.removeprefix("memviz ") for block in blocks for line in block.splitlines()]
     assert len(commands) > 5
     for command in commands:
         assert cli(*shlex.split(command), cwd=tmp_path).returncode == 0, command

@@ -61,6 +61,21 @@ def point(page, chart, across, down):
     return box["x"] + across * box["width"], box["y"] + down * box["height"]
 
 
+def drag_to_zoom(page, chart, start, end):
+    """plotly drops a drag that a redraw interrupts, and a busy machine can redraw late."""
+    for _ in range(5):
+        start_point, end_point = point(page, chart, *start), point(page, chart, *end)
+        page.mouse.move(*start_point)
+        page.mouse.down()
+        page.mouse.move(*end_point, steps=3)
+        page.mouse.up()
+        for _ in range(100):
+            if "from" in view_of(page):
+                return
+            page.wait_for_timeout(100)
+    pytest.fail("dragging didn't zoom")
+
+
 def x_range(page, chart):
     return page.evaluate(f"document.querySelector('#{chart}-graph .js-plotly-plot').layout.xaxis.range")
 
@@ -121,10 +136,7 @@ def test_from_a_finding_to_its_block_its_stack_and_a_replayed_fix(serve, page, c
 def test_zoom_is_linked_shared_by_url_and_kept_to_its_own_tab(serve, page, context):
     page.goto(serve({"run.memviz": churn(8000)}) + "?view=map&x=event")
     expect(page.locator("#map-note")).to_have_text("Sub-pixel blocks omitted")
-    page.mouse.move(*point(page, "map", 0.50, 0.3))
-    page.mouse.down()
-    page.mouse.move(*point(page, "map", 0.56, 0.6), steps=3)
-    page.mouse.up()
+    drag_to_zoom(page, "map", (0.50, 0.3), (0.56, 0.6))
     expect(page.locator("#map-note")).to_have_text("")
     expect(page.locator("#timeline-note")).to_have_text("")
     zoomed = view_of(page)
