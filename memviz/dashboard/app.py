@@ -30,8 +30,6 @@ _CHARTS = "timeline", "map", "pool", "holes", "overlay", "before", "after", "ran
 _LISTENERS = (
     ("start", "setup", "data"),
     ("go", "clicked", "data"),
-    ("zoomTimeline", "timeline-graph", "relayoutData"),
-    ("zoomMap", "map-graph", "relayoutData"),
     ("pickBlock", "pool-graph", "clickData"),
     ("pickRank", "ranks-graph", "clickData"),
     ("pickRow", "sites-grid", "cellClicked"),

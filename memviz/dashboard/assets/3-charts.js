@@ -16,8 +16,20 @@ function zoom(chart, change) {
   delete asked.over_time; // plotly has moved the axes, so they are redrawn even if the view is as it was
   memviz.go(zoomed);
 }
-memviz.zoomTimeline = (change) => zoom("timeline", change);
-memviz.zoomMap = (change) => zoom("map", change);
+
+// Dash's `relayoutData` can miss a zoom that comes just after a chart is drawn, so plotly is heard directly.
+const zoomListeners = {};
+function listenForZoom(event) {
+  const chart = event.target.closest?.("[data-chart]")?.dataset.chart;
+  const graph = event.target.closest?.(".js-plotly-plot");
+  if (!chart || !graph?.on) return;
+  zoomListeners[chart] ??= (change) => zoom(chart, change);
+  graph.removeListener("plotly_relayout", zoomListeners[chart]);
+  graph.on("plotly_relayout", zoomListeners[chart]);
+}
+for (const gesture of ["pointerdown", "wheel"]) {
+  document.addEventListener(gesture, listenForZoom, { capture: true, passive: true });
+}
 
 // Dash reports a click only if it differs from the last, so each is forgotten once heard.
 function clickedTag(graph, click) {
