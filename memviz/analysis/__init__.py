@@ -31,30 +31,28 @@ class Analysis:
         self.clears, self.clear_ends = find_clears(log)
         self._numbers = sorted({pool.device for pool in log.pools})
         self._layouts: dict[tuple[int, int], Layout] = {}
-        cuts = self._events_to_sample()
-        sweep = self._sweep(cuts, per_event=keep_timeline)
+        cuts, named = self._events_to_sample()
+        sweep = self._sweep(cuts, named, per_event=keep_timeline)
         self._timeline = Timeline(*sweep.timeline) if keep_timeline else None
         self.partner = sweep.partner
         self.segments = Segments(log, sweep.segments())
         self.problems = describe_problems(log, sweep.problems())
         devices = (
-            Device(number, at, log, sweep, cuts) for at, number in enumerate(self._numbers) if len(log)
+            Device(number, at, log, sweep, cuts, named) for at, number in enumerate(self._numbers) if len(log)
         )
         self.devices = [device for device in devices if device.held or device.allocations or device.ooms]
 
-    def _events_to_sample(self) -> NDArray[np.int64]:
+    def _events_to_sample(self) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """An even spread and the events that have a name, and which are the latter."""
         log = self.log
-        even = np.linspace(len(log) - 1, 0, min(len(log), _EVEN_SAMPLES)).round()
-        named = (
-            [*log.marks, *log.readings, 0, self.start],
-            log.where(Action.OOM),
-            self.clears,
-            self.clear_ends,
-        )
-        return np.unique(np.concatenate([even, *named]).astype(np.int64))
+        even = np.linspace(0, len(log) - 1, min(len(log), _EVEN_SAMPLES)).round()
+        listed = [*log.marks, *log.readings, 0, self.start, max(len(log) - 1, 0)]
+        named = np.concatenate([listed, log.where(Action.OOM), self.clears, self.clear_ends])
+        cuts = np.union1d(even.astype(np.int64), named)
+        return cuts, np.isin(cuts, named)
 
-    def _sweep(self, cuts: NDArray[np.int64], *, per_event: bool) -> Sweep:
-        sweep = Sweep(self.log, self._numbers, cuts, per_event)
+    def _sweep(self, cuts: NDArray[np.int64], named: NDArray[np.bool_], *, per_event: bool) -> Sweep:
+        sweep = Sweep(self.log, self._numbers, cuts, named, per_event)
         with Task("Sweeping the events", len(self.log)) as task:
             while (done := sweep.advance(_EVENTS_A_STEP)) < len(self.log):
                 task.update(done)
@@ -107,7 +105,8 @@ class Analysis:
 
     def timeline(self) -> Timeline:
         if self._timeline is None:
-            self._timeline = Timeline(*self._sweep(np.empty(0, np.int64), per_event=True).timeline)
+            sweep = self._sweep(np.empty(0, np.int64), np.empty(0, bool), per_event=True)
+            self._timeline = Timeline(*sweep.timeline)
         return self._timeline
 
     def layout(self, event: int, device: int | None = None) -> Layout:

@@ -57,9 +57,15 @@ class Samples:
 
 class Device:
     def __init__(
-        self, number: int, position: int, log: EventLog, sweep: Sweep, cuts: NDArray[np.int64]
+        self,
+        number: int,
+        position: int,
+        log: EventLog,
+        sweep: Sweep,
+        cuts: NDArray[np.int64],
+        named: NDArray[np.bool_],
     ) -> None:
-        self.number, self._log = number, log
+        self.number, self._log, self._named = number, log, named
         self.allocations = sweep.allocations(position)
         self.samples = Samples(cuts, sweep.samples[position])
         rows = sweep.growth()
@@ -79,9 +85,9 @@ class Device:
         return Figures(event, *values[: 5 if self.has_segments else 2])
 
     def at(self, event: int) -> Figures:
-        """The figures at a sampled event: a mark, an oom, a reading, either end of a clear, the last."""
+        """The figures at a named event: a mark, an oom, a reading, either end of a clear, the last."""
         row = int(np.searchsorted(self.samples.event, event))
-        if row == len(self.samples.event) or self.samples.event[row] != event:
+        if row == len(self.samples.event) or self.samples.event[row] != event or not self._named[row]:
             raise KeyError(event)
         return self._figures(event, self.samples.values[row].tolist())
 

@@ -13,6 +13,10 @@ cdef struct Piece:
     int32_t born  # the block's alloc event; NONE for a hole
     int32_t lane  # NONE for a block outside every segment
 
+cdef struct Ranking:  # the lane in whose heap a piece is, and in whose it should be; NONE for none
+    int32_t ranked, due
+    bint touched
+
 cdef struct Lane:  # one stream's share of one pool
     int32_t pool
     uint64_t largest
@@ -30,7 +34,8 @@ cdef struct PoolState:
 @cython.final
 cdef class Pieces:
     cdef vector[Piece] all
-    cdef vector[int32_t] spare
+    cdef vector[Ranking] rankings
+    cdef vector[int32_t] spare, touched
     cdef vector[Lane] lanes
     cdef map[Place, int32_t] lane_of_stream
     cdef vector[PoolState] pools
@@ -55,6 +60,7 @@ cdef class Pieces:
         cdef int32_t index = self.all.size()
         if self.spare.empty():
             self.all.push_back(piece)
+            self.rankings.push_back(Ranking(NONE, NONE, False))
         else:
             index = self.spare.back()
             self.spare.pop_back()
@@ -115,12 +121,35 @@ cdef class Pieces:
 
     cdef inline int open_hole(self, int32_t index) except -1:
         self.count_hole(index, 1)
-        return self.holes_of_lane.set(self.all[index].lane, index, self.all[index].size)
+        return self.touch(index, self.all[index].lane)
 
-    cdef inline void close_hole(self, int32_t index) noexcept:
+    cdef inline int close_hole(self, int32_t index) except -1:
         """Call this before changing a hole or its links."""
         self.count_hole(index, -1)
-        self.holes_of_lane.remove(self.all[index].lane, index)
+        return self.touch(index, NONE)
+
+    cdef inline int touch(self, int32_t index, int32_t lane) except -1:
+        cdef Ranking* ranking = &self.rankings[index]
+        ranking.due = lane
+        if not ranking.touched:
+            ranking.touched = True
+            self.touched.push_back(index)
+        return 0
+
+    cdef int rank_holes(self) except -1:
+        """Brings the heaps up to date. Largest holes are seldom asked for, so that waits until they are."""
+        cdef Ranking* ranking
+        for index in self.touched:
+            ranking = &self.rankings[index]
+            if ranking.ranked != NONE and ranking.ranked != ranking.due:
+                self.holes_of_lane.remove(ranking.ranked, index)
+                self.rank_lane(ranking.ranked)
+            if ranking.due != NONE:
+                self.holes_of_lane.set(ranking.due, index, self.all[index].size)
+                self.rank_lane(ranking.due)
+            ranking.ranked, ranking.touched = ranking.due, False
+        self.touched.clear()
+        return 0
 
     cdef inline int rank_lane(self, int32_t index) except -1:
         cdef Lane* lane = &self.lanes[index]
@@ -146,7 +175,7 @@ cdef class Pieces:
         self, int32_t pool, int32_t index, uint64_t address, uint64_t size, bint give_back
     ) except -1:
         """Cuts a range out of a hole. The range stays as a piece unless it is given back."""
-        cdef int32_t before = NONE, after = NONE, lane = self.all[index].lane
+        cdef int32_t before = NONE, after = NONE
         self.close_hole(index)
         if address > self.all[index].start:
             before = index
@@ -159,7 +188,6 @@ cdef class Pieces:
             self.open_hole(before)
         if after != NONE:
             self.open_hole(after)
-        self.rank_lane(lane)
         return index
 
     cdef inline int32_t merge(self, int32_t pool, int32_t left, int32_t right) except -1:
@@ -182,8 +210,7 @@ cdef class Pieces:
             self.merge(pool, index, right)
         if left != NONE and self.all[left].born == NONE:
             index = self.merge(pool, left, index)
-        self.open_hole(index)
-        return self.rank_lane(self.all[index].lane)
+        return self.open_hole(index)
 
     cdef int add_segment(self, int32_t pool, int32_t lane, uint64_t address, uint64_t size) except -1:
         cdef int32_t left = NONE, right = NONE

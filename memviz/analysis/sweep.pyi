@@ -8,7 +8,8 @@ from memviz.events import EventLog
 class Sweep:
     """Figures come as five values: requested, allocated, reserved, cached, largest hole.
 
-    A device is named by its position in `devices`. `cuts` are event numbers, in rising order.
+    A device is named by its position in `devices`. `cuts` are event numbers, in rising order;
+    the largest hole is only right at those that are `named`.
     """
 
     partner: NDArray[np.int32]
@@ -19,7 +20,12 @@ class Sweep:
     """[figure, event], for the event's own device. Empty unless `per_event`."""
 
     def __init__(
-        self, log: EventLog, devices: Sequence[int], cuts: NDArray[np.int64], per_event: bool
+        self,
+        log: EventLog,
+        devices: Sequence[int],
+        cuts: NDArray[np.int64],
+        named: NDArray[np.bool_],
+        per_event: bool,
     ) -> None: ...
     def advance(self, events: int) -> int:
         """Sweeps up to this many more events, and returns how many are done."""

@@ -97,7 +97,7 @@ cdef class Sweep:
     cdef int64_t problem_counts[<int>PROBLEM_COUNT]
     cdef int64_t problem_firsts[<int>PROBLEM_COUNT]
 
-    def __init__(self, log, devices, cuts, per_event):
+    def __init__(self, log, devices, cuts, named, per_event):
         self.action, self.flags, self.pool, self.stream = log.action, log.flags, log.pool, log.stream
         self.address, self.size, self.requested = log.address, log.size, log.requested
         self.count, self.addressed = len(log), log.meta.addressed
@@ -111,7 +111,7 @@ cdef class Sweep:
             self.pieces.pools.push_back(
                 PoolState(position[pool.device], pool.has_segments, pool.page_size, 0, 0)
             )
-        self.watch = Watch(self.pieces, cuts, self.samples, self.timeline)
+        self.watch = Watch(self.pieces, cuts, named.view(np.uint8), self.samples, self.timeline)
 
     def advance(self, Py_ssize_t events):
         cdef Py_ssize_t event, stop = min(self.done + events, self.count)
@@ -145,6 +145,7 @@ cdef class Sweep:
         if piece != NONE:
             prefetch(&self.pieces.all[piece])
             prefetch(&self.pieces.all[piece].lane)
+            prefetch(&self.pieces.rankings[piece])
 
     cdef inline bint is_half_built(self, Py_ssize_t event, int32_t device) noexcept:
         """Half a starting state never existed, so it sets no peak."""
@@ -223,6 +224,7 @@ cdef class Sweep:
         if not (self.addressed and state.has_segments) or size and self.is_taken(pool, address, size):
             return self.skip(event, OVERLAPPING_SEGMENT)
         cdef int32_t lane = self.pieces.lane(pool, self.stream[event])
+        self.pieces.rank_holes()
         cdef Unused before = Unused(
             address + size,
             self.pieces.lanes[lane].largest,

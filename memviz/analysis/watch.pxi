@@ -19,12 +19,14 @@ cdef class Watch:
     cdef Pieces pieces
     cdef vector[DeviceState] devices
     cdef const int64_t[::1] cuts
+    cdef const uint8_t[::1] named
     cdef Py_ssize_t cuts_done
     cdef uint64_t[:, :, ::1] samples
     cdef uint64_t[:, ::1] timeline
 
-    def __init__(self, Pieces pieces, cuts, samples, timeline):
+    def __init__(self, Pieces pieces, cuts, named, samples, timeline):
         self.pieces, self.cuts, self.samples, self.timeline = pieces, cuts, samples, timeline
+        self.named = named
         self.devices.resize(pieces.devices.size())
 
     cdef inline void copy_figures(self, int32_t device, uint64_t* out, size_t step) noexcept:
@@ -33,13 +35,15 @@ cdef class Watch:
         out[2 * step], out[3 * step] = now.reserved, now.cached
         out[4 * step] = self.pieces.pools_of_device.top(device)
 
-    cdef inline void offer(self, int32_t event, int32_t device, int which, uint64_t value, bint tie) noexcept:
+    cdef inline int offer(self, int32_t event, int32_t device, int which, uint64_t value, bint tie) except -1:
         cdef Peak* peak = &self.devices[device].peaks[which]
         if value > peak.value or tie and value == peak.value:
             peak.value, peak.event = value, event
+            self.pieces.rank_holes()
             self.copy_figures(device, peak.figures, 1)
+        return 0
 
-    cdef inline void raise_peaks(self, int32_t event, int32_t device, uint8_t action) noexcept:
+    cdef inline int raise_peaks(self, int32_t event, int32_t device, uint8_t action) except -1:
         cdef Figures* now = &self.pieces.devices[device]
         cdef DeviceState* state = &self.devices[device]
         # The reserved peak is shown once the block that caused it is in place.
@@ -50,17 +54,22 @@ cdef class Watch:
         self.offer(event, device, STRANDED, now.reserved - now.allocated - now.cached, False)
         if action == RESERVE:
             state.last_reserve = event
+        return 0
 
-    cdef inline void observe(self, int32_t event, int32_t device) noexcept:
+    cdef inline int observe(self, int32_t event, int32_t device) except -1:
         cdef Figures* now = &self.pieces.devices[device]
         cdef DeviceState* state = &self.devices[device]
         state.low_requested = min(state.low_requested, now.requested)
         state.high_requested = max(state.high_requested, now.requested)
         state.high_reserved = max(state.high_reserved, now.reserved)
         if self.timeline.shape[1]:
+            self.pieces.rank_holes()
             self.copy_figures(device, &self.timeline[0, event], self.timeline.shape[1])
         if self.cuts_done < self.cuts.shape[0] and self.cuts[self.cuts_done] == event:
+            if self.named[self.cuts_done]:
+                self.pieces.rank_holes()
             self.sample()
+        return 0
 
     cdef void sample(self) noexcept:
         cdef size_t device

@@ -151,7 +151,7 @@ class Reader:
         expected = count + (size - offset) * (count - earlier_count) // (offset - earlier_offset) * 9 // 8
         rows = min(max(_FIRST_ROWS, min(expected, count * 256), count * 3 // 2), MAX_EVENTS)
         for key, dtype in COLUMNS.items():
-            grown = np.empty(rows, dtype)
+            grown = np.zeros(rows, dtype)
             grown[:count] = self._columns[key]
             self._columns[key] = grown
         self._events.fill(self._columns)

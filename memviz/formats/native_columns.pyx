@@ -47,12 +47,17 @@ cdef inline Event get_row(const Columns* table, size_t row) noexcept:
 
 
 cdef inline void set_row(const Columns* table, size_t row, const Event* event) noexcept:
+    """The columns start as zeros, and pages that are never written take neither time nor memory."""
+    if event.flags:
+        table.flags[row] = event.flags
+    if event.pool:
+        table.pool[row] = event.pool
+    if event.stream:
+        table.stream[row] = event.stream
+    if event.thread:
+        table.thread[row] = event.thread
     table.action[row] = event.action
-    table.flags[row] = event.flags
     table.time_ns[row] = event.time_ns
-    table.pool[row] = event.pool
-    table.stream[row] = event.stream
-    table.thread[row] = event.thread
     table.stack[row] = event.stack
     table.address[row] = event.address
     table.size[row] = event.size
@@ -97,7 +102,7 @@ cdef class Unpacker:
         self.pools = self.streams = self.threads = self.stacks = 1  # a table is never empty
 
     def fill(self, columns):
-        """Later events go into these arrays, from row `count` on."""
+        """Later events go into these arrays of zeros, from row `count` on."""
         self.table = point_at(columns)
         self.columns = dict(columns)
 

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import memviz
@@ -47,6 +48,10 @@ def test_every_figure_cause_and_layout_follows_the_definitions(seed):
     assert found == expected_causes
     for each in analysis.summary():
         assert each["peak"] == {name: peaks[each["device"], name] for name in each["peak"]}
+    for each in analysis.devices:  # this sweep ranked its holes only now and then
+        for figures in each.moments.values():
+            last = max(np.flatnonzero(log.device_of(slice(figures.event + 1)) == each.number))
+            assert figures.largest_free == timeline.largest_free[last]
     assert analysis.problems == []
 
 
