@@ -92,7 +92,7 @@ def _marks(log: EventLog) -> Iterator[Entry]:
 
 
 def _device(log: EventLog, counters: Counters, process: int) -> Iterator[Entry]:
-    yield _name("process", f"device {counters.device}", process)
+    yield _name("process", f"device {counters.device} memory", process)  # Perfetto appends the pid
     for name, values in counters.figures.items():
         telling = np.ones(len(values), bool)  # a counter keeps its value until the next
         telling[1:-1] = values[1:-1] != values[:-2]

@@ -20,7 +20,7 @@ from memviz.text import counted
 COLUMNS = (
     words("site", "Site", MEANINGS["site"], flex=1.2, code=True),
     words("source", "Source", flex=2, code=True),
-    figure("live_at_peak", "Live at peak", "size", MEANINGS["live at the peak"], 120) | {"sort": "desc"},
+    figure("live_at_peak", "Live at peak", "size", MEANINGS["live at the peak"], 136) | {"sort": "desc"},
     figure("growth", "Growth", "size", MEANINGS["growth caused"], 100),
     figure("pinned", "Pinned", "size", f"{MEANINGS['pinned']} At the stranded peak.", 100),
     figure("live_at_end", "Live at end", "size", "Requested bytes that were never freed."),
