@@ -68,8 +68,9 @@ class _Run:
         blocks, long = self.evidence.analysis.blocks, _LEAST_COVER / 2 * (self.last - self.first)
         blocks = blocks[(blocks.died <= self.judged_at) & (blocks.died - blocks.born >= long)]
         blocks = blocks[blocks.device == self.evidence.device.number]
-        order = np.argsort(_origin(blocks))
-        return _origin(blocks)[order], (blocks.died - blocks.born)[order]
+        origins = _origin(blocks)
+        order = np.argsort(origins)
+        return origins[order], (blocks.died - blocks.born)[order]
 
     def long_lives(self, origin: np.uint64) -> NDArray[np.int32]:
         """The lifetimes of this origin's blocks that lived long, and went while the run was still going."""

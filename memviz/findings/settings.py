@@ -39,7 +39,7 @@ def _is_about_segments(evidence: Evidence, finding: Finding) -> bool:
 
 
 def _saving(evidence: Evidence, finding: Finding, advice: "Advice") -> str | None:
-    change = next((each for each in advice if finding.kind in ("oom", *each.addresses)), None)
+    change = next((each for each in advice if each.answers(finding.kind)), None)
     if change is None or (finding.kind == "oom" and evidence.went_on_after(finding.event)):
         return None  # a replay leaves out a failed request that the program got over
     peak, ooms = format_size(change.peak_reserved), evidence.device.ooms

@@ -49,9 +49,7 @@ def shown_replay(page: Page) -> str | None:
     if page.view.replay:
         return page.view.replay
     changes, finding = list(_advice(page)), page.finding
-    changes = [
-        change for change in changes if finding and finding.kind in ("oom", *change.addresses)
-    ] + changes
+    changes = [change for change in changes if finding and change.answers(finding.kind)] + changes
     return _options(changes[0]) if changes else None
 
 

@@ -21,6 +21,10 @@ class Candidate:
     caution: str = ""
     addresses: tuple[str, ...] = ()  # the kinds of finding that it is meant for
 
+    def answers(self, kind: str) -> bool:
+        """Whether to offer it for a finding of this kind. Whatever helps at all may help with an oom."""
+        return kind in ("oom", *self.addresses)
+
     @property
     def paste(self) -> str:
         exports = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
