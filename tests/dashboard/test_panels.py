@@ -12,6 +12,7 @@ from memviz.dashboard import pointer
 from memviz.dashboard.library import Library
 from memviz.dashboard.page import Page
 from memviz.dashboard.panels import PANELS
+from memviz.dashboard.panels.advice import as_typed
 from memviz.dashboard.view import TABS, View
 from memviz.events import Frame
 from plot_support import ODD, churn, pinned
@@ -182,3 +183,10 @@ def test_ranks_name_the_first_to_run_out_and_load_nothing(tmp_path, monkeypatch)
     drawn = to_json_plotly([panel.values(page) for panel in PANELS.values() if "ranks" in panel.tabs])
     assert "First to run out: 2.memviz" in drawn
     assert "1 file could not be read" in drawn
+
+
+@pytest.mark.parametrize(
+    ("size", "typed"), [(2**31, "2 GiB"), (1194 * 2**20, "1194 MiB"), (2**30 + 1, "1073741825"), (0, "0")]
+)
+def test_the_form_shows_a_size_in_units_where_that_is_exact(size, typed):
+    assert as_typed(size) == typed

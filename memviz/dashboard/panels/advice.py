@@ -35,6 +35,8 @@ def as_typed(value: Any) -> str:
         return "; ".join(map(str, value))
     if type(value) is int and value >= 2**20 and parse_size(format_size(value)) == value:
         return format_size(value)
+    if type(value) is int and value > 0 and value % 2**20 == 0:
+        return f"{value >> 20} MiB"
     return str(value)
 
 
