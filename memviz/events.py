@@ -1,13 +1,14 @@
 """The event log: typed columns, interned stacks and metadata. Everything else reads or writes one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from memviz.base.chapters import Chapters, Kept
 from memviz.base.columns import batches, find
 from memviz_collectors.base.errors import MemvizError
 from memviz_collectors.base.vocabulary import Action, Flag, Role
@@ -101,9 +102,17 @@ class Metadata:
     environment: dict[str, Any] = field(default_factory=dict)  # the library's version, platform and variables
 
 
+class Origin(NamedTuple):
+    """From the reader of our own format, which has checked every event."""
+
+    kept: Kept
+    may_grow: bool = False
+    relabelled: Sequence[int] = ()  # each time that older allocs got a role, the first of them
+
+
 @dataclass(eq=False, repr=False)
 class EventLog:
-    """One row an event, in order. A log is never changed once it is built.
+    """One row an event, in order. A log is never changed, but a growing file may still add roles to it.
 
     `pool`, `stream`, `thread` and `stack` are positions in the tables of the same name, none of which
     is empty; stack 0 is the empty stack. `size` is the block's, the segment's or the failed request's.
@@ -135,8 +144,7 @@ class EventLog:
     role: NDArray[np.uint8] | None = None  # a `Role` on allocs, where the source says any
     module: NDArray[np.uint32] | None = None  # a position in `modules`; it comes with `role`
     modules: list[str] = field(default_factory=lambda: [""])
-    # Shared by the logs of a growing file, each of which starts with the one before: work to go on from.
-    handed_on: dict[str, Any] = field(default_factory=dict, init=False)
+    origin: InitVar[Origin | None] = None
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, ArrayLike], **tables: Any) -> Self:
@@ -151,13 +159,15 @@ class EventLog:
             typed["requested"] = typed["size"]
         return cls(**typed, **tables)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, origin: Origin | None) -> None:
         """Compiled loops index the tables without checking, so every log is checked here, once."""
+        self.kept, may_grow, self.relabelled = origin or Origin(Kept())
+        self.chapters = Chapters(len(self), self.kept if may_grow else None)
         if len(self) > MAX_EVENTS:
             raise MemvizError(f"{self.name}: has over {MAX_EVENTS:,} events. Record a shorter run.")
         if any(len(getattr(self, name)) != len(self) for name in COLUMNS):
             raise ValueError("the columns of an event log must have one length")
-        for name in ("pool", "stream", "thread", "stack"):
+        for name in () if origin else ("pool", "stream", "thread", "stack"):
             column, known = getattr(self, name), len(getattr(self, f"{name}s"))
             if not known or any(int(column[rows].max()) >= known for rows in batches(len(self))):
                 raise MemvizError(
@@ -181,18 +191,19 @@ class EventLog:
     @cached_property
     def _rare(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
         """The events that are no alloc and no free, and their actions."""
-        action = self.action
-        events = find(
-            lambda at: (action[at] != int(Action.ALLOC)) & (action[at] != int(Action.FREE)), len(self)
-        )
-        return events, action[events]
+
+        def rare(part: slice) -> NDArray[np.intp]:
+            action = self.action[part]
+            return np.flatnonzero((action != int(Action.ALLOC)) & (action != int(Action.FREE))) + part.start
+
+        events = np.concatenate([np.empty(0, np.intp), *self.chapters.each("rare", rare)])
+        return events, self.action[events]
 
     @cached_property
     def all_flags(self) -> int:
         """The flags that any event has."""
-        return int(
-            np.bitwise_or.reduce([0, *(np.bitwise_or.reduce(self.flags[at]) for at in batches(len(self)))])
-        )
+        flags = self.chapters.each("flags", lambda part: np.bitwise_or.reduce(self.flags[part]))
+        return int(np.bitwise_or.reduce([0, *flags]))
 
     @cached_property
     def _devices(self) -> NDArray[np.int32]:

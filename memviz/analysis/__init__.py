@@ -10,15 +10,15 @@ from memviz.analysis.caches import find_caches
 from memviz.analysis.devices import Device, devices_of
 from memviz.analysis.figures import Figures, Timeline, totals_by
 from memviz.analysis.layout import Layout
+from memviz.analysis.marks import Marks
 from memviz.analysis.notes import describe_limits, describe_problems
 from memviz.analysis.passes import Kind, Passes
-from memviz.analysis.phases import Phase, find_clears, find_phases
+from memviz.analysis.phases import Phases, find_clears
 from memviz.analysis.roles import Roles, find_roles, training_of
 from memviz.analysis.sites import BACKWARD_PASS, BEFORE_THE_TRACE, Sites
-from memviz.analysis.spans import Blocks, Segments
+from memviz.analysis.spans import Segments
 from memviz.analysis.steps import Loop, find_loops
 from memviz.analysis.sweeping import Checkpoint, sweep_through
-from memviz.base.columns import batches
 from memviz.base.family import Cache, Families
 from memviz.events import Action, EventLog, Flag
 from memviz_collectors.base.errors import MemvizError
@@ -33,15 +33,14 @@ class Analysis:
         self.log, self.families = log, families
         self.clears, self.clear_ends = find_clears(log)
         self._layouts: dict[tuple[int, int], Layout] = {}
-        swept = sweep_through(log, self._named_events(), per_event=keep_timeline)
-        self._timeline, self.partner = swept.timeline, swept.partner
-        self.segments = Segments(log, swept.sweep.segments())
-        self.problems = describe_problems(log, swept.sweep.problems())
-        devices = devices_of(log, swept, self.segments, families) if len(log) else ()
+        with sweep_through(log, self._named_events(), per_event=keep_timeline) as swept:
+            self._timeline, self.blocks = swept.timeline, swept.blocks(log)
+            self.segments = Segments(log, swept.sweep.segments())
+            self.problems = describe_problems(log, swept.sweep.problems())
+            devices = devices_of(log, swept, self.blocks, self.segments, families) if len(log) else ()
+        self.partner, self.chapters = self.blocks.partner, self.blocks.chapters
         self.devices = [d for d in devices if d.held or d.allocations or d.ooms or d.stated]
         self._by_number = {device.number: device for device in self.devices}
-        if not log.meta.finished:
-            log.handed_on["sweep"] = swept
 
     def _named_events(self) -> NDArray[np.int64]:
         log = self.log
@@ -54,12 +53,16 @@ class Analysis:
     def start(self) -> int:
         """The first event after which the state is whole: the end of a warm pool's starting state."""
         log, start = self.log, 0
-        for rows in batches(len(log)):
+
+        def leading(rows: slice) -> tuple[int, bool]:
             initial = log.flags[rows] & int(Flag.INITIAL) > 0
             recorded = ~initial & (log.action[rows] != int(Action.MARK))
-            leading = np.flatnonzero(initial[: recorded.argmax() if recorded.any() else None])
-            start = int((leading + rows.start).max(initial=start))
-            if recorded.any():
+            events = np.flatnonzero(initial[: recorded.argmax() if recorded.any() else None]) + rows.start
+            return int(events.max(initial=0)), bool(recorded.any())
+
+        for last, is_over in log.chapters.each("start", leading):
+            start = max(start, last)
+            if is_over:
                 break
         return start
 
@@ -97,10 +100,6 @@ class Analysis:
         if self.is_stated:
             return self.log.meta.notes
         return [*self.problems, *describe_limits(self.log, self.devices), *self.log.meta.notes]
-
-    @cached_property
-    def blocks(self) -> Blocks:
-        return Blocks.of(self.log, self.partner, sum(device.allocations for device in self.devices))
 
     @cached_property
     def sites(self) -> Sites:
@@ -144,8 +143,12 @@ class Analysis:
         }
 
     @cached_property
-    def phases(self) -> list[Phase]:
-        return find_phases(self.log)
+    def marks(self) -> Marks:
+        return Marks(self.log)
+
+    @cached_property
+    def phases(self) -> Phases:
+        return Phases(self.marks, len(self.log) - 1)
 
     def timeline(self) -> Timeline:
         if self._timeline is None:

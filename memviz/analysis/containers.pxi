@@ -1,65 +1,92 @@
 # The two containers that the sweep spends its time in. They are included, so that calls inline.
 
-cdef struct Slot:
-    uint64_t address
+cdef extern from *:
+    "struct alignas(64) CacheLine { char bytes[64]; };"
+    cppclass CacheLine:
+        pass
+
+cdef struct Piece:  # a block or a hole. It fills one line of the processor's cache
+    uint64_t start, size
+    uint64_t requested
+    uint64_t page_origin  # the address of some page boundary, where segments are expandable
+    int32_t previous, next
+    int32_t born  # the block's alloc event; NONE for a hole, and UNUSED for a row that holds no piece
+    int32_t lane  # NONE for a block outside every segment
     int32_t pool
-    int32_t piece  # NONE where the slot is empty
+    int32_t chained  # the next piece of its bucket, or the next unused row
+    int32_t ranked  # the lane in whose heap this row is, or NONE
+    int32_t touched  # whether it is listed as one whose rank may be out of date
 
 
 @cython.final
-cdef class AddressMap:
-    """(pool, address) -> piece, by open addressing."""
+cdef class PieceTable:
+    """Numbered pieces, which a hash table finds by pool and start.
 
-    cdef vector[Slot] slots
-    cdef size_t count, mask
+    Row NONE exists, and looks like a block, so a neighbour can be read or linked without a test.
+    """
+
+    cdef vector[CacheLine] lines
+    cdef Piece* at
+    cdef vector[int32_t] buckets, touched
+    cdef int32_t unused, rows, touched_count
     cdef int shift
 
     def __cinit__(self):
-        self.slots.assign(64, Slot(0, 0, NONE))
-        self.mask, self.shift = 63, 58
+        self.unused, self.shift = NONE, 58
+        self.grow()
+        self.at[<int>NONE].born = UNUSED
 
-    cdef inline size_t home(self, int32_t pool, uint64_t address) noexcept:
+    cdef inline int32_t* bucket(self, int32_t pool, uint64_t address) noexcept nogil:
         cdef uint64_t mixed = (address + <uint64_t>pool) * 0x9E3779B97F4A7C15ULL
-        return ((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> self.shift
+        return &self.buckets[((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> self.shift]
 
-    cdef inline size_t seek(self, int32_t pool, uint64_t address) noexcept:
-        cdef size_t at = self.home(pool, address)
-        while self.slots[at].piece != NONE and (
-            self.slots[at].address != address or self.slots[at].pool != pool
-        ):
-            at = (at + 1) & self.mask
-        return at
+    cdef inline int32_t find(self, int32_t pool, uint64_t address) noexcept nogil:
+        cdef int32_t index = self.bucket(pool, address)[0]
+        while index != NONE and (self.at[index].start != address or self.at[index].pool != pool):
+            index = self.at[index].chained
+        return index
 
-    cdef inline int32_t get(self, int32_t pool, uint64_t address) noexcept:
-        return self.slots[self.seek(pool, address)].piece
+    cdef inline int32_t add(self, int32_t pool, uint64_t start, uint64_t size) except -1 nogil:
+        if self.unused == NONE:
+            self.grow()
+        cdef int32_t index = self.unused
+        cdef Piece* piece = &self.at[index]
+        self.unused = piece.chained
+        piece.pool, piece.start, piece.size, piece.born = pool, start, size, NONE
+        self.file(index)
+        return index
 
-    cdef inline int add(self, int32_t pool, uint64_t address, int32_t piece) except -1:
-        self.slots[self.seek(pool, address)] = Slot(address, pool, piece)
-        self.count += 1
-        return self.grow() if 2 * self.count > self.mask else 0
+    cdef inline void file(self, int32_t index) noexcept nogil:
+        cdef int32_t* bucket = self.bucket(self.at[index].pool, self.at[index].start)
+        self.at[index].chained, bucket[0] = bucket[0], index
 
-    cdef int grow(self) except -1:
-        cdef vector[Slot] old
-        cdef Slot slot
-        old.resize(2 * self.slots.size(), Slot(0, 0, NONE))
-        old.swap(self.slots)
-        self.mask, self.shift = self.slots.size() - 1, self.shift - 1
-        for slot in old:
-            if slot.piece != NONE:
-                self.slots[self.seek(slot.pool, slot.address)] = slot
+    cdef inline void remove(self, int32_t index) noexcept nogil:
+        cdef Piece* piece = &self.at[index]
+        cdef int32_t* link = self.bucket(piece.pool, piece.start)
+        while link[0] != index:
+            link = &self.at[link[0]].chained
+        link[0] = piece.chained
+        piece.born, piece.chained, self.unused = UNUSED, self.unused, index
+
+    cdef inline void touch(self, int32_t index) noexcept nogil:
+        self.touched[self.touched_count] = index
+        self.touched_count += not self.at[index].touched
+        self.at[index].touched = True
+
+    cdef int grow(self) except -1 nogil:
+        """Every row is in use. With eight buckets a row, a look-up seldom meets another piece."""
+        cdef int32_t index, used = self.rows
+        self.rows, self.shift = 1 << (62 - self.shift), self.shift - 1
+        self.lines.resize(self.rows + 1)
+        self.touched.resize(self.rows + 1)
+        self.at = <Piece*>self.lines.data() + 1
+        self.buckets.assign(<size_t>8 * self.rows, <int32_t>NONE)
+        for index in range(used):
+            self.file(index)
+        for index in range(self.rows - 1, used - 1, -1):
+            self.at[index].born, self.at[index].ranked = UNUSED, NONE
+            self.at[index].chained, self.unused = self.unused, index
         return 0
-
-    cdef inline void remove(self, int32_t pool, uint64_t address) noexcept:
-        """Moves later slots back into the gap, so that look-ups never meet a tombstone."""
-        cdef size_t gap = self.seek(pool, address), at = (gap + 1) & self.mask, home
-        while self.slots[at].piece != NONE:
-            home = self.home(self.slots[at].pool, self.slots[at].address)
-            if (at - home) & self.mask >= (at - gap) & self.mask:
-                self.slots[gap] = self.slots[at]
-                gap = at
-            at = (at + 1) & self.mask
-        self.slots[gap].piece = NONE
-        self.count -= 1
 
 
 cdef struct Ranked:
@@ -74,10 +101,10 @@ cdef class Heaps:
     cdef vector[vector[Ranked]] heaps
     cdef vector[int32_t] place
 
-    cdef inline uint64_t top(self, size_t heap) noexcept:
+    cdef inline uint64_t top(self, size_t heap) noexcept nogil:
         return self.heaps[heap][0].key if heap < self.heaps.size() and self.heaps[heap].size() else 0
 
-    cdef inline int set(self, size_t heap, size_t item, uint64_t key) except -1:
+    cdef int set(self, size_t heap, size_t item, uint64_t key) except -1 nogil:
         if heap >= self.heaps.size():
             self.heaps.resize(heap + 1)
         if item >= self.place.size():
@@ -88,14 +115,14 @@ cdef class Heaps:
         self.settle(heap, self.place[item], Ranked(key, item))
         return 0
 
-    cdef inline void remove(self, size_t heap, size_t item) noexcept:
+    cdef void remove(self, size_t heap, size_t item) noexcept nogil:
         cdef Ranked last = self.heaps[heap].back()
         self.heaps[heap].pop_back()
         if <size_t>last.item != item:
             self.settle(heap, self.place[item], last)
         self.place[item] = NONE
 
-    cdef inline void settle(self, size_t heap, size_t at, Ranked entry) noexcept:
+    cdef void settle(self, size_t heap, size_t at, Ranked entry) noexcept nogil:
         cdef Ranked* entries = self.heaps[heap].data()
         cdef size_t count = self.heaps[heap].size(), other
         while True:

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from memviz.analysis.figures import GROWTH_CAUSES, Figures, total
 from memviz.analysis.ooms import Oom
-from memviz.analysis.spans import Segments
+from memviz.analysis.spans import AllBlocks, Blocks, Segments
 from memviz.analysis.stated import as_stated, stated_figures
 from memviz.analysis.sweeping import Checkpoint
-from memviz.base.columns import batches, find
 from memviz.base.family import Families, Family
 from memviz.events import ASSIGNED, Action, EventLog, Flag, Reading
 from memviz.formats.messages.statement import statements
@@ -65,15 +64,18 @@ def _guest(log: EventLog, device: int, families: Families) -> Family | None:
     owners = {at: families.owning([pool.allocator]) for at, pool in log.pools_on(device).items()}
     if log.meta.prediction or not any(owner.serves_others for owner in owners.values()):
         return None
-    served = np.zeros(len(log.pools))
-    for rows in batches(len(log) if len(owners) > 1 else 0):
+
+    def by_pool(rows: slice) -> NDArray[Any]:
         allocs = log.action[rows] == int(Action.ALLOC)
-        served += np.bincount(log.pool[rows][allocs], log.size[rows][allocs].astype(float), len(served))
+        return np.bincount(log.pool[rows][allocs], log.size[rows][allocs].astype(float), len(log.pools))
+
+    chapters = log.chapters.each("served", by_pool, stamp=lambda _: len(log.pools))
+    served = sum(chapters if len(owners) > 1 else (), np.zeros(len(log.pools)))
     busiest = owners[max(owners, key=lambda at: served[at])]
     return busiest if busiest.serves_others else None
 
 
-def devices_of(log: EventLog, swept: Checkpoint, segments: Segments, families: Families) -> list["Device"]:
+def devices_of(log: EventLog, swept: Checkpoint, blocks: AllBlocks, segments: Segments, families: Families) -> list["Device"]:
     rows = swept.sweep.growth()
     user = np.where(rows["user"] < 0, rows["event"], rows["user"])
     growth, grown = (
@@ -82,7 +84,7 @@ def devices_of(log: EventLog, swept: Checkpoint, segments: Segments, families: F
     )
     segmented = set(np.unique(segments.device).tolist())
     return [
-        Device(number, log, swept, growth[np.flatnonzero(grown == number)], number in segmented, families)
+        Device(number, log, swept, blocks, growth[np.flatnonzero(grown == number)], number in segmented, families)
         for number in swept.devices
     ]
 
@@ -93,6 +95,7 @@ class Device:
         number: int,
         log: EventLog,
         swept: Checkpoint,
+        blocks: AllBlocks,
         growth: Growth,
         has_segments: bool,
         families: Families,
@@ -117,7 +120,7 @@ class Device:
         if self.at_pressure.reserved == self.at_reserved_peak.reserved and self.pressure:
             self.at_reserved_peak = self.at_pressure  # of the moments that held the most, the busiest
         self.final = self.at(len(log) - 1)
-        self._partner = swept.partner
+        self._blocks = blocks
 
     def figures(self, event: int, values: list[int]) -> Figures:
         return Figures(event, *values[: 5 if self.has_segments else 3 if self.shows_reserved else 2])
@@ -136,14 +139,13 @@ class Device:
     @cached_property
     def estimated(self) -> int:
         """The bytes of the pressure that rest on an estimate or an upper bound."""
-        log, peak = self.log, self.at_pressure.event
-        if not log.all_flags & Flag.ESTIMATED:
+        if not self.log.all_flags & Flag.ESTIMATED:
             return 0
-        allocs = find(
-            lambda at: (log.flags[at] & int(Flag.ESTIMATED) > 0) & (self._partner[at] > peak), peak + 1
-        )
-        allocs = allocs[(log.action[allocs] == int(Action.ALLOC)) & (log.device_of(allocs) == self.number)]
-        return total(log.requested[allocs])
+        allocs = self._live(self.at_pressure.event).born
+        return total(self.log.requested[allocs[self.log.flags[allocs] & int(Flag.ESTIMATED) > 0]])
+
+    def _live(self, event: int) -> Blocks:
+        return self._blocks[self._blocks.live_on(self.number, event)]
 
     @property
     def peak_reserved(self) -> int | None:
@@ -250,13 +252,12 @@ class Device:
         log, pools = self.log, [pool for pool in self.private_pools if pool != but]
         if not pools:
             return 0
-        events = find(lambda rows: np.isin(log.pool[rows], pools), event + 1)
-        action, size = log.action[events], log.size[events]
-        live = (action == int(Action.ALLOC)) & (self._partner[events] > event)
-        return max(
-            total(size[action == int(Action.RESERVE)]) - total(size[live | (action == int(Action.RELEASE))]),
-            0,
+        live = self._live(event).born
+        taken, given_back, used = (
+            total(log.size[events[(events <= event) & np.isin(log.pool[events], pools)]])
+            for events in (log.where(Action.RESERVE), log.where(Action.RELEASE), live)
         )
+        return max(taken - given_back - used, 0)
 
     def to_json(self) -> dict[str, Any]:
         known = self.has_segments

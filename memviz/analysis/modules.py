@@ -107,15 +107,15 @@ def _add(tree: Node, analysis: Analysis, blocks: Blocks, figure: str) -> None:
 def module_tree(analysis: Analysis, device: Device, event: int | None = None) -> Node:
     """`at_peak` is at the pressure peak, and each role when it is most; or else all are at one `event`."""
     tree, roles = Node(), analysis.roles
-    moments = {"at_peak": device.at_pressure.event}
-    if roles:
-        moments |= {name: roles.courses(device)[name].peak for name in FIGURES[1:]}
+    moments = dict.fromkeys(FIGURES if roles else FIGURES[:1], device.at_pressure.event if event is None else event)
+    if roles and event is None:
+        moments |= {name: roles.peaks(device)[name].event for name in FIGURES[1:]}
     for figure, moment in moments.items():
-        blocks = analysis.layout(moment if event is None else event, device.number).blocks
+        blocks = analysis.layout(moment, device.number).blocks
         _add(
             tree,
             analysis,
-            blocks[roles.of_block[blocks.ids] == ROLES[figure]] if roles and figure in ROLES else blocks,
+            blocks[roles.of(blocks) == ROLES[figure]] if roles and figure in ROLES else blocks,
             figure,
         )
     tree.fold()

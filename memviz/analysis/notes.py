@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memviz.analysis.devices import Device
 from memviz.analysis.endings import incompleteness
-from memviz.base.columns import batches
 from memviz.base.wording import counted
 from memviz.events import EventLog
 from memviz_collectors.base.sizes import format_size
@@ -34,6 +34,10 @@ def describe_problems(log: EventLog, found: Sequence[tuple[int, int]]) -> list[s
     ]
 
 
+def _pools_used(log: EventLog) -> Iterator[NDArray[np.intp]]:
+    return log.chapters.each("pools used", lambda part: np.flatnonzero(np.bincount(log.pool[part])))
+
+
 def describe_limits(log: EventLog, devices: Sequence[Device]) -> Iterator[str]:
     if not devices:
         yield (
@@ -59,7 +63,7 @@ def describe_limits(log: EventLog, devices: Sequence[Device]) -> Iterator[str]:
         if not device.has_segments:
             unknown = "reserved, " * (not device.shows_reserved) + "cached and stranded"
             yield f"No segments can be seen {where}, so {unknown} memory are unknown."
-        elif blind and any(np.isin(log.pool[rows], blind).any() for rows in batches(len(log))):
+        elif blind and any(np.isin(used, blind).any() for used in _pools_used(log)):
             yield (
                 f"An allocator {where} shows no segments. Its blocks count as reserved while they live; "
                 "what it caches is unknown."

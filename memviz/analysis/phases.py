@@ -1,11 +1,13 @@
 """Stretches of a log that the vocabulary names: phases, and clears with their releases."""
 
-from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.analysis.marks import BEGIN, END, Marks
+from memviz.analysis.scans import pair_marks
 from memviz.events import Action, EventLog
 
 
@@ -15,17 +17,28 @@ class Phase(NamedTuple):
     last: int
 
 
-def find_phases(log: EventLog) -> list[Phase]:
+class Phases:
     """In order of their beginning. A phase whose begin or end is missing runs to that end of the log."""
-    begun: defaultdict[str, list[int]] = defaultdict(list)
-    phases = []
-    for event, mark in log.marks.items():
-        if mark.kind == "begin":
-            begun[mark.label].append(event)
-        elif mark.kind == "end":
-            phases.append(Phase(mark.label, begun[mark.label].pop() if begun[mark.label] else 0, event))
-    phases += [Phase(label, first, len(log) - 1) for label, firsts in begun.items() for first in firsts]
-    return sorted(phases, key=lambda phase: (phase.first, -phase.last))
+
+    def __init__(self, marks: Marks, last_event: int) -> None:
+        self._labels, other = marks.labels, pair_marks(marks.label, marks.kind, len(marks.labels))
+        rows = np.flatnonzero((marks.kind == BEGIN) | ((marks.kind == END) & (other < 0)))
+        is_begun, events = marks.kind[rows] == BEGIN, marks.event[rows].astype(np.int64)
+        first = events * is_begun
+        last = np.where(is_begun, np.where(other[rows] < 0, last_event, marks.event[other[rows]]), events)
+        self.never_begun = len(rows) - int(is_begun.sum())
+        order: Any = np.lexsort((-last, first)) if self.never_begun else slice(None)
+        self.label, self.first, self.last = marks.label[rows][order], first[order], last[order]
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def __getitem__(self, row: int) -> Phase:
+        return Phase(self._labels[self.label[row]], int(self.first[row]), int(self.last[row]))
+
+    def __iter__(self) -> Iterator[Phase]:
+        labels = map(self._labels.__getitem__, self.label.tolist())
+        return map(Phase, labels, self.first.tolist(), self.last.tolist())
 
 
 def find_clears(log: EventLog) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

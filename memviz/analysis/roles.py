@@ -1,12 +1,15 @@
 """What the program holds each block for."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.analysis.courses import Course, Peak
 from memviz.analysis.devices import Device
 from memviz.analysis.figures import totals_by
 from memviz.analysis.spans import Blocks
@@ -16,63 +19,73 @@ if TYPE_CHECKING:
     from memviz.analysis import Analysis
 
 
-class Course(NamedTuple):
-    """The requested bytes of some blocks just after each event that changes them."""
-
-    events: NDArray[np.int32]
-    sizes: NDArray[np.uint64]
-
-    @classmethod
-    def of(cls, blocks: Blocks) -> "Course":
-        events = np.concatenate([np.full(1, -1, np.int32), blocks.born, blocks.died])
-        order = np.argsort(events, kind="stable")
-        steps = np.concatenate(
-            [np.zeros(1, np.uint64), blocks.requested, -blocks.requested]
-        )  # wraps, exactly
-        return cls(events[order], np.cumsum(steps[order]))
-
-    def at(self, events: Any) -> Any:
-        return self.sizes[self.events.searchsorted(events, "right") - 1]
-
-    @property
-    def peak(self) -> int:
-        """The first event after which they are most."""
-        return max(int(self.events[self.sizes.argmax()]), 0)
-
-
 class Amount(NamedTuple):
     at_peak: int
     most: int
 
 
+Inference = Callable[[Blocks, NDArray[np.uint8]], None]  # fills in the roles that are 0, where it can
+
+
 @dataclass
 class Roles:
-    log: EventLog
-    blocks: Blocks
-    of_block: NDArray[np.uint8]
+    """A block's role is worked out when it is asked for."""
+
+    analysis: "Analysis"
     source: str  # "recorded" or "inferred"
+    _infer: Inference | None
     _courses: dict[int, dict[str, Course]] = field(default_factory=dict)
+    _peaks: dict[int, dict[str, Peak]] = field(default_factory=dict)
+
+    def found(self, blocks: Blocks) -> NDArray[np.uint8]:
+        """What the log says comes first, then the libraries' caches, then inference. 0 with no evidence."""
+        roles = stated_roles(self.analysis, blocks)
+        if self._infer and not roles.all():
+            self._infer(blocks, roles)
+        return roles
+
+    def of(self, blocks: Blocks) -> NDArray[np.uint8]:
+        roles = self.found(blocks)
+        roles[roles == 0] = Role.OTHER
+        return roles
+
+    @cached_property
+    def of_block(self) -> NDArray[np.uint8]:
+        parts = map(self.analysis.blocks.made_in, self.analysis.chapters.parts())
+        return np.concatenate([np.empty(0, np.uint8), *map(self.of, parts)])
 
     def name(self, block: int) -> str:
-        return Role(self.of_block[block]).name.lower()
+        return Role(self.of(self.analysis.blocks[[block]])[0]).name.lower()
+
+    def _courses_of(self, blocks: Blocks, roles: NDArray[np.uint8], device: Device) -> Iterator[Course]:
+        mine = blocks.device == device.number
+        for role in ROLES.values():
+            some = blocks[mine & (roles == int(role))]
+            yield Course.of(some, some.requested)
 
     def courses(self, device: Device) -> dict[str, Course]:
         if device.number not in self._courses:
-            mine = self.blocks.device == device.number
-            self._courses[device.number] = {
-                name: Course.of(self.blocks[mine & (self.of_block == role)]) for name, role in ROLES.items()
-            }
+            courses = self._courses_of(self.analysis.blocks, self.of_block, device)
+            self._courses[device.number] = dict(zip(ROLES, courses, strict=True))
         return self._courses[device.number]
 
+    def peaks(self, device: Device) -> dict[str, Peak]:
+        if device.number not in self._peaks:
+            peaks = [Peak(0, 0)] * len(ROLES)
+            for blocks in map(self.analysis.blocks.live_in, self.analysis.chapters.parts()):
+                blocks = blocks[blocks.device == device.number]
+                later = (course.peak() for course in self._courses_of(blocks, self.of(blocks), device))
+                peaks = [max(pair, key=lambda peak: peak.size) for pair in zip(peaks, later, strict=True)]
+            self._peaks[device.number] = dict(zip(ROLES, peaks, strict=True))
+        return self._peaks[device.number]
+
     def amounts(self, device: Device) -> dict[str, Amount]:
-        return {
-            name: Amount(int(course.at(device.at_pressure.event)), int(course.sizes.max()))
-            for name, course in self.courses(device).items()
-        }
+        sizes = self.split(self.analysis.layout(device.at_pressure.event, device.number).blocks)
+        return {name: Amount(sizes.get(name, 0), peak.size) for name, peak in self.peaks(device).items()}
 
     def split(self, blocks: Blocks) -> dict[str, int]:
         """The requested bytes of each role that these blocks have, the largest first."""
-        sizes = totals_by(self.of_block[blocks.ids], blocks.requested, len(Role) + 1).tolist()
+        sizes = totals_by(self.of(blocks), blocks.requested, len(Role) + 1).tolist()
         return dict(
             sorted(
                 ((name, sizes[role]) for name, role in ROLES.items() if sizes[role]),
@@ -82,12 +95,26 @@ class Roles:
 
     def stated(self) -> EventLog:
         """The log, with every block's role written in it."""
-        role = np.zeros(len(self.log), np.uint8)
-        role[self.blocks.born] = self.of_block
-        module = np.zeros(len(role), np.uint32) if self.log.module is None else self.log.module
-        return replace(
-            self.log, role=role, module=module, meta=replace(self.log.meta, roles_from=self.source)
-        )
+        log = self.analysis.log
+        role = np.zeros(len(log), np.uint8)
+        role[self.analysis.blocks.born] = self.of_block
+        module = np.zeros(len(role), np.uint32) if log.module is None else log.module
+        return replace(log, role=role, module=module, meta=replace(log.meta, roles_from=self.source))
+
+
+def stated_roles(analysis: "Analysis", blocks: Blocks) -> NDArray[np.uint8]:
+    """Those that need no inference, and 0 for the other blocks."""
+    log = analysis.log
+    roles = np.zeros(len(blocks), np.uint8) if log.role is None else log.role[blocks.born]
+    for ids in analysis.caches.values():
+        is_cached = ids[ids.searchsorted(blocks.ids) % len(ids)] == blocks.ids
+        roles[is_cached & (roles == 0)] = Role.WORKSPACE
+    return roles
+
+
+def evidence_until(analysis: "Analysis", part: slice) -> object:
+    """Differs if a longer log says more about the blocks that are freed by the end of these events."""
+    return analysis.passes.stamp(part), sum(event < part.stop for event in analysis.log.relabelled)
 
 
 def training_of(analysis: "Analysis") -> Any:
@@ -97,17 +124,13 @@ def training_of(analysis: "Analysis") -> Any:
 
 
 def find_roles(analysis: "Analysis") -> Roles | None:
-    """What the log says comes first, then the libraries' caches, then inference. None with no evidence."""
-    log, training = analysis.log, training_of(analysis)
-    if log.role is None and not training and not analysis.caches:
+    """None if there is no evidence for any block's."""
+    log, blocks, training = analysis.log, analysis.blocks, training_of(analysis)
+    infer = training and training.inference(analysis)
+    if log.role is None and not infer and not analysis.caches:
         return None
-    blocks = analysis.blocks
-    roles = np.zeros(len(blocks), np.uint8) if log.role is None else log.role[blocks.born]
-    for ids in analysis.caches.values():
-        roles[ids[roles[ids] == 0]] = Role.WORKSPACE
-    if training and not roles.all():
-        training.roles(analysis, roles)
-    if not roles.any():
-        return None
-    roles[roles == 0] = Role.OTHER
-    return Roles(log, blocks, roles, log.meta.roles_from or ("inferred" if log.role is None else "recorded"))
+    roles = Roles(analysis, log.meta.roles_from or ("inferred" if log.role is None else "recorded"), infer)
+    freed = analysis.chapters.each(
+        "has roles", lambda part: roles.found(blocks.freed_in(part)).any(), stamp=partial(evidence_until, analysis)
+    )
+    return roles if roles.found(blocks[blocks.live_at(len(log) - 1)]).any() or any(freed) else None

@@ -12,16 +12,11 @@ from memviz_collectors.base.vocabulary cimport ALLOC, FREE
 import numpy as np
 
 
-def list_blocks(
-    const uint8_t[::1] action, const int32_t[::1] partner, rows, int32_t[::1] born, int32_t[::1] died
-):
-    cdef Py_ssize_t event, start = rows.start, stop = rows.stop, count = 0
+def longest_life(const uint8_t[::1] action, const int32_t[::1] partner, rows):
+    cdef int32_t event, start = rows.start, stop = rows.stop, longest = 0
     for event in range(start, stop):
-        if count == born.shape[0]:
-            break
-        born[count], died[count] = event, partner[event]
-        count += (action[event] == ALLOC) & (partner[event] >= 0)
-    return count
+        longest = max(longest, (event - partner[event]) * ((action[event] == FREE) & (partner[event] >= 0)))
+    return longest
 
 
 def count_keys(const int32_t[::1] events, const uint32_t[::1] keys, int64_t[:, ::1] seen):
@@ -33,25 +28,52 @@ def count_keys(const int32_t[::1] events, const uint32_t[::1] keys, int64_t[:, :
         seen[keys[row], 2] = events[row]
 
 
-def key_marks(marks, key_of):
-    found = np.empty(len(marks), np.int64)
-    cdef int64_t[::1] keys = found
-    cdef dict known = {}
-    cdef Py_ssize_t row = 0
-    for mark in marks:
-        label, kind = (<tuple>mark)[0], (<tuple>mark)[1]
-        if kind == "end":
-            keys[row] = -1
-        else:
-            if (key := known.get(label)) is None:
-                key = known[label] = key_of(label)
-            keys[row] = key
-        row += 1
-    return found
+POINT, BEGIN, END = range(3)
+
+
+def number_marks(list marks, dict numbers, list labels):
+    cdef int32_t[:, ::1] columns = np.empty((2, len(marks)), np.int32)
+    cdef dict kinds = {"point": POINT, "begin": BEGIN, "end": END}
+    cdef Py_ssize_t row
+    for row in range(len(marks)):
+        label = (<tuple>marks[row])[0]
+        if (number := numbers.get(label)) is None:
+            number = numbers[label] = len(labels)
+            labels.append(label)
+        columns[0, row], columns[1, row] = number, kinds[(<tuple>marks[row])[1]]
+    return columns.base
+
+
+def pair_marks(const int32_t[::1] label, const int32_t[::1] kind, size_t labels):
+    cdef int32_t[::1] ends = np.full(label.shape[0], -1, np.int32)
+    cdef vector[int32_t] innermost, outer = vector[int32_t](label.shape[0])
+    cdef int32_t row, begun, begin = BEGIN, end = END
+    innermost.assign(labels, -1)
+    for row in range(label.shape[0]):
+        begun = innermost[label[row]]
+        if kind[row] == begin:
+            outer[row], innermost[label[row]] = begun, row
+        elif kind[row] == end and begun >= 0:
+            ends[begun], ends[row], innermost[label[row]] = row, begun, outer[begun]
+    return ends.base
+
+
+def stack_up(const int64_t[::1] first, const int64_t[::1] last, size_t rows):
+    cdef int32_t[::1] found = np.full(first.shape[0], -1, np.int32)
+    cdef vector[int64_t] taken_until
+    cdef Py_ssize_t at
+    cdef size_t row
+    taken_until.assign(rows, -1)
+    for at in range(first.shape[0]):
+        for row in range(rows):
+            if taken_until[row] <= first[at]:
+                found[at], taken_until[row] = row, last[at]
+                break
+    return found.base
 
 
 cdef struct Origin:
-    int64_t shortest, blocks, occasions, last_occasion
+    int64_t shortest, since, blocks, occasions, last_occasion
 
 
 @cython.final
@@ -63,19 +85,19 @@ cdef class Frees:
     cdef vector[int32_t] of_stack
     cdef unordered_map[uint64_t, int32_t] of_size
     cdef vector[Origin] origins
-    cdef int64_t made, shortest
+    cdef int64_t shortest
 
-    def __init__(self, log, partner, allocs, lifetimes):
+    def __init__(self, log, partner, allocs, lifetimes, starts):
         self.action, self.stack, self.size, self.requested = log.action, log.stack, log.size, log.requested
         self.partner, self.shortest = partner, min(lifetimes)
         self.of_stack.assign(<size_t>len(log.stacks), -1)
         cdef int32_t born
-        for born, lifetime in zip(allocs, lifetimes):
+        for born, lifetime, since in zip(allocs, lifetimes, starts):
             if self.stack[born]:
                 self.of_stack[self.stack[born]] = self.origins.size()
             else:
                 self.of_size[min(self.size[born], self.requested[born])] = self.origins.size()
-            self.origins.push_back(Origin(lifetime, 0, 0, -1))
+            self.origins.push_back(Origin(lifetime, since, 0, 0, -1))
 
     cdef inline int32_t origin_of(self, int32_t born) noexcept:
         if self.stack[born] or self.of_size.empty():
@@ -83,22 +105,22 @@ cdef class Frees:
         found = self.of_size.find(min(self.size[born], self.requested[born]))
         return -1 if found == self.of_size.end() else deref(found).second
 
-    def count(self, rows):
+    def count(self, rows, int64_t made):
         cdef Py_ssize_t event, start = rows.start, stop = rows.stop
         cdef int32_t born, at
         cdef Origin* origin
         cdef bint counts
         for event in range(start, stop):
             born = self.partner[event]
-            self.made += (self.action[event] == ALLOC) & (born >= 0)
+            made += (self.action[event] == ALLOC) & (born >= 0)
             if (self.action[event] == FREE) & (born >= 0) & (event - born >= self.shortest):
                 at = self.origin_of(born)
                 if at >= 0:
                     origin = &self.origins[at]
-                    counts = event - born >= origin.shortest
+                    counts = (event - born >= origin.shortest) & (event >= origin.since)
                     origin.blocks += counts
-                    origin.occasions += counts & (origin.last_occasion != self.made)
-                    origin.last_occasion = self.made if counts else origin.last_occasion
+                    origin.occasions += counts & (origin.last_occasion != made)
+                    origin.last_occasion = made if counts else origin.last_occasion
 
     def totals(self):
         return [(origin.blocks, origin.occasions, origin.last_occasion) for origin in self.origins]

@@ -1,131 +1,129 @@
 """Blocks and segments: things that live from one event to another."""
 
-from collections.abc import Callable, Iterator
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.analysis.scans import list_blocks
-from memviz.base.columns import Spilled, batches, find, zeros
+from memviz.base import columns
+from memviz.base.chapters import Chapters, Stamp
+from memviz.base.columns import Spilled, batches
 from memviz.events import EventLog
 
-_SCANS_BEFORE_INDEXING = 16  # building the index costs about as much as this many scans
-_SCANS_OF_A_FILE = 256  # the index is held in memory, so rows that are not get one only for heavy use
+_Value = TypeVar("_Value")
+
+_ROLL_CALL_SHARE = 8  # so many rows follow a roll call for each row that it lists
+_FEW_DEVICES = 16
 
 
 class Spans:
     """Rows in order of birth. One is live after event `born`, and no longer after event `died`.
 
-    `died` is the log's length for what outlives the recording.
+    `died` is the log's length for what outlives the recording. Now and then a roll call lists the rows that
+    are live at some row's birth, so a look-up takes that list and the rows since, however long the run.
     """
 
-    def __init__(self, log: EventLog, born: NDArray[np.int32], died: NDArray[np.int32]) -> None:
-        self._log, self.born, self.died = log, born, died
-        self._scans = 0
+    died: NDArray[np.int32]
+
+    def __init__(self, log: EventLog, born: NDArray[np.int32]) -> None:
+        self._log, self.born = log, born
+        self._devices_asked: set[int] = set()
 
     def __len__(self) -> int:
         return len(self.born)
 
+    def _ends(self, rows: Any) -> NDArray[np.int32]:
+        """`died`, or a later event where that is the log's length."""
+        return self.died[rows]
+
+    @cached_property
+    def _roll_calls(self) -> tuple[Any, list[tuple[int, int, NDArray[np.int32]]]]:
+        """A lock; and for each call its event, its row and the live rows before that."""
+        return threading.Lock(), [(-1, 0, np.empty(0, np.int32))]
+
+    def _roll_call(self, event: int) -> tuple[int, NDArray[np.int32]]:
+        """The last one up to this event."""
+        lock, calls = self._roll_calls
+        with lock:
+            while True:
+                _, start, live = calls[-1]
+                row = start + max(columns.BATCH >> 6, _ROLL_CALL_SHARE * len(live), 1)
+                if row >= len(self) or (at := int(self.born[row])) > event:
+                    return calls[bisect_right(calls, max(event, -1), key=lambda call: call[0]) - 1][1:]
+                calls.append((at, row, self._outliving(at, live, start, row).astype(np.int32)))
+                if row // columns.BATCH > start // columns.BATCH:
+                    columns.let_go()
+
+    def _outliving(self, event: int, rows: NDArray[np.int32], start: int, stop: int) -> NDArray[np.intp]:
+        since = columns.find(lambda some: self._ends(some) > event, stop, start)
+        return np.concatenate([rows[self._ends(rows) > event], since])
+
     def live_at(self, event: int) -> NDArray[np.intp]:
         return self.live_between(event, event)
 
+    def live_between(self, first: int, last: int) -> NDArray[np.intp]:
+        """The rows that are live after any event from `first` to `last`, in rising order."""
+        if first >= len(self._log):
+            return np.empty(0, np.intp)
+        start, live = self._roll_call(first)
+        return self._outliving(first, live, start, self.born_by(last))
+
     def live_on(self, device: int, event: int) -> NDArray[np.intp]:
         """The rows of one device that are live after this event."""
-        if self._deserves_an_index and len(self._log.pools_on(device)) < len(self._log.pools):
+        self._devices_asked.add(device)
+        if len(self._devices_asked) > _FEW_DEVICES and not isinstance(self.born, Spilled):
             rows, own = self._by_device[device]
             return rows[own.live_at(event)]
         rows = self.live_at(event)
         return np.compress(self._log.device_of(self.born[rows]) == device, rows)
 
-    @property
-    def _deserves_an_index(self) -> bool:
-        return self._scans >= (_SCANS_OF_A_FILE if isinstance(self.born, Spilled) else _SCANS_BEFORE_INDEXING)
-
     @cached_property
     def _by_device(self) -> dict[int, tuple[NDArray[np.intp], "Spans"]]:
         log, devices = self._log, self._log.device_of(self.born)
         order, numbers = np.argsort(devices, kind="stable"), sorted({pool.device for pool in log.pools})
-        groups = zip(numbers, np.split(order, devices[order].searchsorted(numbers[1:])), strict=True)
-        return {number: (rows, Spans(log, self.born[rows], self.died[rows])) for number, rows in groups}
-
-    def live_between(self, first: int, last: int) -> NDArray[np.intp]:
-        """The rows that are live after any event from `first` to `last`, in rising order."""
-        if not self._deserves_an_index:
-            self._scans += 1
-            return find(lambda rows: self.died[rows] > first, self.born_by(last))
-        found = [np.empty(0, np.intp)]
-        for longest, rows, born, died in self._by_lifetime:
-            start, stop = born.searchsorted(np.array([max(first - longest, 0), last + 1], np.int32))
-            found.append(rows[start:stop][died[start:stop] > first])
-        return np.sort(np.concatenate(found))
+        found = {}
+        for number, rows in zip(numbers, np.split(order, devices[order].searchsorted(numbers[1:])), strict=True):
+            found[number] = rows, Spans(log, self.born[rows])
+            found[number][1].died = self.died[rows]
+        return found
 
     def born_by(self, event: int) -> int:
         """How many rows were born up to and including this event."""
         return int(self.born.searchsorted(np.int32(event), "right"))
-
-    @cached_property
-    def _by_lifetime(self) -> list[tuple[int, NDArray[np.intp], NDArray[np.int32], NDArray[np.int32]]]:
-        """Rows whose lifetimes are alike, so that the live ones are among the recently born."""
-        powers = np.frexp((self.died - self.born).astype(np.float32))[1].astype(np.uint8)
-        groups = np.split(np.argsort(powers, kind="stable"), np.cumsum(np.bincount(powers)))
-        return [
-            (2**power, rows, self.born[rows], self.died[rows])
-            for power, rows in enumerate(groups)
-            if len(rows)
-        ]
 
 
 class Blocks(Spans):
     """A block's id is its row in `Analysis.blocks`. Indexing gives a selection, which keeps `ids`."""
 
     def __init__(
-        self, log: EventLog, born: NDArray[np.int32], died: NDArray[np.int32], ids: NDArray[Any] | range
+        self, log: EventLog, partner: NDArray[np.int32], born: NDArray[np.int32], ids: NDArray[Any] | range
     ) -> None:
-        super().__init__(log, born, died)
-        self._ids = ids
+        super().__init__(log, born)
+        self.partner, self._ids = partner, ids
 
-    @classmethod
-    def of(cls, log: EventLog, partner: NDArray[np.int32], count: int) -> Self:
-        born, died, done = zeros(count, np.int32), zeros(count, np.int32), 0
-        for rows in batches(len(log)):
-            done += list_blocks(log.action, partner, rows, born[done:], died[done:])
-        return cls(log, born, died, range(count))
-
-    def batches(self, start: int = 0, stop: int | None = None) -> Iterator["Blocks"]:
-        """These rows, a batch at a time."""
-        return (self[rows] for rows in batches(len(self) if stop is None else stop, start))
-
-    def where(self, test: Callable[["Blocks"], NDArray[np.bool_]]) -> "Blocks":
-        """Those that pass a test, which is given a batch at a time."""
-        return self[find(lambda rows: test(self[rows]), len(self))]
-
-    def made_before(self, events: NDArray[Any]) -> NDArray[np.intp]:
-        """For each event, how many were born before it. For an alloc, that is its row."""
-        events = events.astype(np.int32)  # any other type would have all of `born` converted
-        if not isinstance(self.born, Spilled):
-            return self.born.searchsorted(events)
-        counts = np.zeros(len(events), np.intp)
-        first, last = self.born.searchsorted(
-            np.array([events.min(initial=2**31 - 1), events.max(initial=0)], np.int32)
-        )
-        for rows in batches(last, first):
-            counts += self.born[rows].searchsorted(events)
-        return counts + int(first)
+    def _ends(self, rows: Any) -> NDArray[np.int32]:
+        return self.partner[self.born[rows]]
 
     def __getitem__(self, rows: Any) -> "Blocks":
         if isinstance(rows, slice) and isinstance(self._ids, range):
-            return Blocks(self._log, self.born[rows], self.died[rows], self._ids[rows])
+            return Blocks(self._log, self.partner, self.born[rows], self._ids[rows])
         if not isinstance(rows, slice):
             rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows, np.intp)
         ids = rows if isinstance(self._ids, range) and self._ids == range(len(self)) else self.ids[rows]
-        return Blocks(self._log, self.born[rows], self.died[rows], ids)
+        return Blocks(self._log, self.partner, self.born[rows], ids)
 
     @property
     def ids(self) -> NDArray[np.intp]:
         ids = self._ids
         return np.arange(ids.start, ids.stop, ids.step) if isinstance(ids, range) else ids
+
+    @cached_property
+    def died(self) -> NDArray[np.int32]:  # type: ignore[override]
+        return np.minimum(self._ends(slice(None)), np.int32(len(self._log)))
 
     @cached_property
     def size(self) -> NDArray[np.uint64]:
@@ -166,11 +164,62 @@ class Blocks(Spans):
         return time[np.minimum(self.died, len(time) - 1)] - time[self.born]
 
 
+class AllBlocks(Blocks):
+    """A log's. `partner` gives a free's alloc, an alloc's free or an event past the end, and -1 if unsound."""
+
+    def __init__(
+        self, log: EventLog, partner: NDArray[np.int32], born: NDArray[np.int32], chapters: Chapters
+    ) -> None:
+        super().__init__(log, partner, born, range(len(born)))
+        self.chapters = chapters
+        with chapters.shelf("roll calls") as shelf:
+            self._roll_calls = shelf.setdefault("all", self._roll_calls)
+
+    def made_in(self, part: slice) -> Blocks:
+        columns.let_go()
+        return self[self.born_by(part.start - 1) : self.born_by(part.stop - 1)]
+
+    def live_in(self, part: slice) -> Blocks:
+        columns.let_go()
+        return self[self.live_between(part.start, part.stop - 1)]
+
+    def freed_in(self, part: slice) -> Blocks:
+        """In order of birth."""
+        blocks = self[self.live_between(part.start - 1, part.stop - 1)]
+        return blocks[blocks.died < part.stop]
+
+    def by_birth(
+        self,
+        key: Hashable,
+        make: Callable[[Blocks], _Value],
+        first: int = 0,
+        stop: int | None = None,
+        stamp: Stamp = lambda part: None,
+    ) -> Iterator[_Value]:
+        """Something of the blocks that each chapter makes, which must not depend on their deaths."""
+        parts = self.chapters.parts(first, stop)
+        return self.chapters.each(key, lambda part: make(self.made_in(part)), parts, stamp)
+
+    def made_before(self, events: NDArray[Any]) -> NDArray[np.intp]:
+        """For each event, how many were born before it. For an alloc, that is its row."""
+        events = events.astype(np.int32)  # any other type would have all of `born` converted
+        if not isinstance(self.born, Spilled):
+            return self.born.searchsorted(events)
+        counts = np.zeros(len(events), np.intp)
+        first, last = self.born.searchsorted(
+            np.array([events.min(initial=2**31 - 1), events.max(initial=0)], np.int32)
+        )
+        for rows in batches(last, first):
+            counts += self.born[rows].searchsorted(events)
+        return counts + int(first)
+
+
 class Segments(Spans):
     """Mapped ranges. Where a release cuts one, it dies and each rest is born as a new row."""
 
     def __init__(self, log: EventLog, rows: NDArray[np.void]) -> None:
-        super().__init__(log, rows["born"].copy(), rows["died"].copy())
+        super().__init__(log, rows["born"].copy())
+        self.died = rows["died"].copy()
         self.address: NDArray[np.uint64] = rows["address"]
         self.size: NDArray[np.uint64] = rows["size"]
         self.reserve: NDArray[np.int32] = rows["reserve"]  # the event that took this memory

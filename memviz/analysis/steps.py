@@ -1,16 +1,16 @@
 """A run's loops and their steps: from marks and passes where it has them, else from repeating stacks."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Iterable
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.analysis.marks import END
 from memviz.analysis.passes import Kind
-from memviz.analysis.scans import count_keys, key_marks
+from memviz.analysis.scans import count_keys
 from memviz.analysis.spans import Blocks
 
 if TYPE_CHECKING:
@@ -23,7 +23,44 @@ _MOST_LOOPS = 16
 _NUMBER = re.compile(r"\d+")  # "epoch 1" and "epoch 2" are one label
 
 
-_Keyed = tuple[NDArray[np.int32], NDArray[np.uint32]]  # events in order, and a key for each
+class _Repeats(NamedTuple):
+    """How often each key occurs in a stretch, and when first and last. Keys are in rising order."""
+
+    key: NDArray[Any]
+    times: NDArray[np.int64]
+    first: NDArray[np.int64]
+    last: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, events: NDArray[np.int32], keys: NDArray[Any]) -> "_Repeats":
+        """Keys of 32 bits are positions in a table; others may be anything."""
+        names = np.arange(keys.max(initial=0) + 1, dtype=np.uint64) if keys.itemsize == 4 else np.unique(keys)
+        seen = np.zeros((len(names), 3), np.int64)
+        count_keys(events, keys if keys.itemsize == 4 else names.searchsorted(keys).astype(np.uint32), seen)
+        used = seen[:, 0] > 0
+        return cls(names[used], *seen[used].T)
+
+    @classmethod
+    def joined(cls, parts: Iterable["_Repeats"]) -> "_Repeats":
+        """Of stretches that follow each other."""
+        whole = cls.of(np.empty(0, np.int32), np.empty(0, np.uint32))
+        for part in parts:
+            key, times, first, last = map(np.concatenate, zip(whole, part, strict=True))
+            order = np.argsort(key, kind="stable")
+            starts = np.unique(key[order], return_index=True)[1]
+            ends = np.append(starts, len(key))[1:] - 1
+            sums = np.add.reduceat(times[order], starts)
+            whole = cls(key[order[starts]], sums, first[order[starts]], last[order[ends]])
+        return whole
+
+    def outermost(self, fewest: int) -> int | None:
+        """Of the keys that repeat over the longest stretch, the rarest."""
+        times = self.times
+        if times.max(initial=0) < fewest:
+            return None
+        # Each stands for one step, so n of them reach one period beyond the last.
+        reach = np.where(times >= fewest, (self.last - self.first) * (times / np.maximum(times - 1, 1)), 0)
+        return int(self.key[np.where(reach >= _ALIKE * reach.max(), times, times.max() + 1).argmin()])
 
 
 class Loop(NamedTuple):
@@ -42,94 +79,70 @@ class Loop(NamedTuple):
 def find_loops(analysis: "Analysis") -> list[Loop]:
     """The outermost loops, in order. What repeats inside one pass is a model's layers, and no loop."""
     names, events, keys = _told(analysis)
-    origins, unmarked = _origins(analysis)
-
-    def marked(first: int, stop: int) -> list[_Keyed]:
-        rows = slice(*events.searchsorted(np.array([first, stop], np.int32)))
-        return [(events[rows], keys[rows])]
-
     loops: list[Loop] = []
-    stretches = [(analysis.start + (analysis.start > 0), len(analysis.log))]
+    stretches, searches = [(analysis.start + (analysis.start > 0), len(analysis.log))], count()
     while stretches and len(loops) < _MOST_LOOPS:
         first, stop = stretch = stretches.pop()
-        told = _outermost(partial(marked, *stretch), len(names), FEWEST_STEPS)
-        if found := told or _outermost(partial(unmarked, *stretch), origins, FEWEST_STEPS + 1):
-            loop = _around(analysis, found[1], stretch, names[found[0]] if told else "")
-            loops.append(loop)
-            stretches += [(first, loop.first), (loop.last + 1, stop)]
+        rows, search = slice(*events.searchsorted(np.array(stretch, np.int32))), next(searches)
+        told = _Repeats.of(events[rows], keys[rows]).outermost(FEWEST_STEPS)
+        ticks = _inferred_ticks(analysis, stretch, search) if told is None else events[rows][keys[rows] == told]
+        if len(ticks):
+            ends = _around(analysis, ticks, stretch, search)
+            loops.append(Loop(*ends, ticks, "" if told is None else names[told]))
+            stretches += [(first, ends[0]), (ends[1] + 1, stop)]
     return sorted(loops, key=lambda loop: loop.first)
 
 
 def _told(analysis: "Analysis") -> tuple[list[str], NDArray[np.int32], NDArray[np.uint32]]:
     """The names of what may tell a step; and the marks and passes, each with a position among those."""
-    passes, names = analysis.passes, {f"one {kind.name.lower()} pass each": int(kind) for kind in Kind}
-    events = np.fromiter(analysis.log.marks, np.int64, len(analysis.log.marks))
-    keys = key_marks(
-        analysis.log.marks.values(),
-        lambda label: names.setdefault(f"marked '{_NUMBER.sub('N', label)}'", len(names)),
-    )
-    outside = (passes.at(events) < 0) & (keys >= 0)
-    events, keys = np.append(events[outside], passes.first[:-1]), np.append(keys[outside], passes.kind[:-1])
+    marks, passes = analysis.marks, analysis.passes
+    with analysis.log.chapters.shelf("names of steps") as names:
+        names.update({f"one {kind.name.lower()} pass each": int(kind) for kind in Kind})
+        keys = marks.by_label("steps", lambda label: names.setdefault(f"marked '{_NUMBER.sub('N', label)}'", len(names)))
+        listed = list(names)
+    outside = np.flatnonzero((passes.at(marks.event) < 0) & (marks.kind != END))
+    events, keys = np.append(marks.event[outside], passes.first[:-1]), np.append(keys[marks.label[outside]], passes.kind[:-1])
     order = np.argsort(events, kind="stable")
-    return list(names), events[order].astype(np.int32), keys[order].astype(np.uint32)
+    return listed, events[order].astype(np.int32), keys[order].astype(np.uint32)
 
 
-def _origins(analysis: "Analysis") -> tuple[int, Callable[[int, int], Iterator[_Keyed]]]:
-    """How many origins there are, and a way through a stretch's blocks outside the passes, with theirs.
+def _inferred_ticks(analysis: "Analysis", stretch: tuple[int, int], search: int) -> NDArray[np.int32]:
+    """The allocs of the outermost origin outside the passes: a stack, or in a log without any, a size."""
+    blocks, passes, has_stacks = analysis.blocks, analysis.passes, len(analysis.log.stacks) > 1
 
-    An origin is a stack. Without stacks, equal sizes stand in.
-    """
-    blocks, passes, stacks = analysis.blocks, analysis.passes, len(analysis.log.stacks)
-    sizes = np.empty(0, np.uint64)
-    for some in blocks.batches() if stacks == 1 else ():
-        sizes = np.union1d(sizes, some.requested)
+    def keyed(some: Blocks) -> tuple[NDArray[np.int32], NDArray[Any]]:
+        free = some[passes.at(some.born) < 0] if len(passes.kind) > 1 else some
+        return free.born, free.stack if has_stacks else free.requested
 
-    def between(first: int, stop: int) -> Iterator[_Keyed]:
-        for some in blocks.batches(blocks.born_by(first - 1), blocks.born_by(stop - 1)):
-            free = some[passes.at(some.born) < 0] if len(passes.kind) > 1 else some
-            yield (
-                free.born,
-                free.stack if stacks > 1 else sizes.searchsorted(free.requested).astype(np.uint32),
-            )
+    def stamp(part: slice) -> object:
+        return has_stacks, passes.stamp(part)
 
-    return max(stacks, len(sizes)), between
+    parts = blocks.by_birth(("origins", search), lambda some: _Repeats.of(*keyed(some)), *stretch, stamp)
+    if (key := _Repeats.joined(parts).outermost(FEWEST_STEPS + 1)) is None:
+        return np.empty(0, np.int32)
 
+    def ticks(some: Blocks) -> NDArray[np.int32]:
+        events, keys = keyed(some)
+        return np.compress(keys == key, events)
 
-def _outermost(
-    keyed: Callable[[], Iterable[_Keyed]], count: int, fewest: int
-) -> tuple[int, NDArray[Any]] | None:
-    """Of the keys that repeat over the longest stretch, the rarest; and its events."""
-    seen = np.zeros((count, 3), np.int64)
-    for events, keys in keyed():
-        count_keys(events, keys, seen)
-    counts, first, last = seen.T
-    if counts.max() < fewest:
-        return None
-    # Each stands for one step, so n of them reach one period beyond the last.
-    reach = np.where(counts >= fewest, (last - first) * (counts / np.maximum(counts - 1, 1)), 0)
-    key = int(np.where(reach >= _ALIKE * reach.max(), counts, counts.max() + 1).argmin())
-    return key, np.concatenate([events[keys == key] for events, keys in keyed()])
+    return np.concatenate([*blocks.by_birth(("ticks", search), ticks, *stretch, lambda part: (key, stamp(part)))])
 
 
-def _around(analysis: "Analysis", ticks: NDArray[Any], stretch: tuple[int, int], told_by: str) -> Loop:
+def _around(analysis: "Analysis", ticks: NDArray[Any], stretch: tuple[int, int], search: int) -> tuple[int, int]:
     """The first step may begin before its tick, and the last goes on after it, with the loop's own stacks."""
     blocks, first, last = analysis.blocks, int(ticks[0]), int(ticks[-1])
-    period = int(np.diff(ticks).max())
-    begin, low, high, end = map(
-        blocks.born_by, (max(first - period, stretch[0]) - 1, first, last, min(last + period, stretch[1] - 1))
-    )
-    edges = [blocks[begin:low], blocks[high:end]]
+    period, parts = int(np.diff(ticks).max()), analysis.chapters.parts
+    edges = parts(max(first - period, stretch[0]), first + 1) + parts(last + 1, min(last + period + 1, stretch[1]))
     foreign = np.zeros(len(analysis.log.stacks), bool)  # the stacks at the edges that the loop hasn't shown
-    for some in chain(*map(Blocks.batches, edges)):
+    for some in map(blocks.made_in, edges):
         foreign[some.stack] = True
-    for some in blocks.batches(low, high):
-        foreign[some.stack] = False
-        if not foreign.any():
-            break
-    for some in chain(*map(Blocks.batches, edges)):
+    shown = blocks.by_birth(("stacks", search), lambda some: np.bincount(some.stack).nonzero(), first + 1, last + 1)
+    while foreign.any() and (stacks := next(shown, None)):
+        foreign[stacks] = False
+    for some in map(blocks.made_in, edges):
         own = some.born[~foreign[some.stack]]
         first, last = int(own.min(initial=first)), int(own.max(initial=last))
-    return Loop(first, last, ticks, told_by)
+    return first, last
 
 
 def bursts(events: NDArray[Any]) -> int:

@@ -4,7 +4,7 @@
 cimport cython
 from cython.operator cimport dereference as deref
 from cython.operator cimport predecrement, preincrement
-from libc.stdint cimport UINT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from libcpp.map cimport map
 from libcpp.utility cimport pair
@@ -16,6 +16,7 @@ import numpy as np
 
 cdef enum:
     NONE = -1
+    UNUSED = -2
     LOOK_AHEAD = 8  # events
     FEW_PIECES = 4096  # these stay in the processor's cache
 
@@ -24,11 +25,13 @@ cdef extern from *:
     #ifdef __GNUC__
     // Without the asm, GCC drops the calls of a function that only prefetches.
     #define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
     #else
     #define prefetch(address)
     #endif
     """
-    void prefetch(const void* address) noexcept
+    void prefetch(const void* address) noexcept nogil
 
 include "containers.pxi"
 include "pieces.pxi"
@@ -66,7 +69,7 @@ SEGMENT = np.dtype(
 GROWTH = np.dtype([("event", "i4"), ("user", "i4"), ("cause", "i4")])
 
 
-cdef inline int32_t growth_cause(Unused* before, uint64_t size) noexcept:
+cdef inline int32_t growth_cause(Unused* before, uint64_t size) noexcept nogil:
     if before.largest_on_stream >= size:
         return POLICY
     if before.largest >= size:
@@ -89,9 +92,12 @@ cdef class Sweep:
     cdef const uint16_t[::1] pool
     cdef const uint32_t[::1] stream
     cdef const uint64_t[::1] address, size, requested
-    cdef int32_t[::1] partners
+    cdef int32_t[::1] partners, born
+    cdef readonly Py_ssize_t blocks
+    cdef vector[int64_t] made  # by device
     cdef bint addressed
     cdef int32_t coming[<int>LOOK_AHEAD]  # the pieces that later events are likely to touch
+    cdef PieceTable table
     cdef Py_ssize_t done, count
     cdef Pieces pieces
     cdef Watch watch
@@ -107,7 +113,9 @@ cdef class Sweep:
     def __init__(self, log, devices):
         self.addressed = log.meta.addressed
         self.pieces = Pieces()
+        self.table = self.pieces.table
         self.pieces.devices.resize(len(devices))
+        self.made.resize(len(devices))
         position = {device: at for at, device in enumerate(devices)}
         for pool in log.pools:
             self.pieces.pools.push_back(
@@ -118,40 +126,43 @@ cdef class Sweep:
             self.tallies[pool].kept = True
         self.watch = Watch(self.pieces)
 
-    def follow(self, log, partner, cuts, named, samples, timeline):
+    def follow(self, log, partner, born, cuts, named, samples, timeline):
         self.action, self.flags, self.pool, self.stream = log.action, log.flags, log.pool, log.stream
         self.address, self.size, self.requested = log.address, log.size, log.requested
-        self.count, self.partners = len(log), partner
+        self.count, self.partners, self.born = len(log), partner, born
         self.watch.follow(cuts, named.view(np.uint8), samples, timeline)
 
     def advance(self, Py_ssize_t stop):
-        cdef Py_ssize_t event
-        cdef int32_t pool, device
-        for event in range(self.done, stop):
-            if event + 3 * LOOK_AHEAD < self.count:
-                self.look_ahead(event)
-            pool = self.pool[event]
-            device = self.pieces.pools[pool].device
-            if self.tallies[pool].kept:
-                self.tally(event, pool, &self.pieces.devices[device])
-                self.watch.devices[device].allocations += self.action[event] == ALLOC and (
-                    self.partners[event] != NONE
-                )
-            elif self.action[event] == ALLOC:
-                self.alloc(event, pool, &self.pieces.devices[device])
-                self.watch.devices[device].allocations += self.partners[event] != NONE
-            elif self.action[event] == FREE:
-                self.free(event, pool, &self.pieces.devices[device])
-            elif self.action[event] == RESERVE:
-                self.reserve(event, pool, &self.pieces.devices[device])
-            elif self.action[event] == RELEASE:
-                self.release(event, pool, &self.pieces.devices[device])
-            if not self.is_half_built(event, device):
-                self.watch.raise_peaks(event, device, self.action[event])
-            self.watch.observe(event, device)
-        self.done = stop
+        with nogil:
+            while self.done < stop:
+                if self.table.rows > FEW_PIECES and self.done + 3 * LOOK_AHEAD < self.count:
+                    self.look_ahead(self.done)
+                self.take(self.done)
+                self.done += 1
 
-    cdef int tally(self, int32_t event, int32_t pool, Figures* figures) except -1:
+    cdef inline int take(self, int32_t event) except -1 nogil:
+        cdef uint8_t action = self.action[event]
+        cdef int32_t pool = self.pool[event], device = self.pieces.pools[pool].device
+        cdef Figures* figures = &self.pieces.devices[device]
+        if self.tallies[pool].kept:
+            self.tally(event, pool, figures)
+        elif action == ALLOC:
+            self.alloc(event, pool, figures)
+        elif action == FREE:
+            self.free(event, pool, figures)
+        elif action == RESERVE:
+            self.reserve(event, pool, figures)
+        elif action == RELEASE:
+            self.release(event, pool, figures)
+        if action == ALLOC and self.partners[event] != NONE:
+            self.born[self.blocks] = event
+            self.blocks += 1
+            self.made[device] += 1
+        if (self.watch.may_peak(device) or action == RESERVE) and not self.is_half_built(event, device):
+            self.watch.raise_peaks(event, device, action)
+        return self.watch.observe(event, device)
+
+    cdef int tally(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
         """Such a pool holds what it says, and never less than its blocks."""
         cdef Tally* tally = &self.tallies[pool]
         cdef uint64_t size = self.size[event], allocated = figures.allocated
@@ -169,29 +180,22 @@ cdef class Sweep:
         figures.reserved += tally.idle
         return 0
 
-    cdef inline void look_ahead(self, Py_ssize_t event) noexcept:
-        """With many live blocks the pass waits on memory, so it asks early: for a slot, then its piece,
+    cdef inline void look_ahead(self, Py_ssize_t event) noexcept nogil:
+        """With many live blocks the pass waits on memory, so it asks early: for a bucket, then its piece,
         then that one's neighbours. A wrong guess does no harm.
         """
-        cdef AddressMap index = self.pieces.by_start
-        if index.count < FEW_PIECES:
-            return
         cdef Py_ssize_t far = event + 3 * LOOK_AHEAD, near = event + 2 * LOOK_AHEAD
-        cdef Piece* pieces = self.pieces.all.data()
+        cdef Piece* at = self.table.at
         cdef int32_t* coming = &self.coming[<size_t>event % LOOK_AHEAD]
-        prefetch(&index.slots[index.home(self.pool[far], self.address[far])])
-        prefetch(&index.slots[index.home(self.pool[far], self.address[far] + self.size[far])])
-        self.fetch(max(pieces[coming[0]].previous, 0))
-        self.fetch(max(pieces[coming[0]].next, 0))
-        coming[0] = max(index.get(self.pool[near], self.address[near]), 0)
-        self.fetch(coming[0])
+        prefetch(self.table.bucket(self.pool[far], self.address[far]))
+        prefetch(self.table.bucket(self.pool[far], self.address[far] + self.size[far]))
+        prefetch(&at[at[coming[0]].previous])
+        prefetch(&at[at[coming[0]].next])
+        prefetch(&at[at[coming[0]].chained])
+        coming[0] = self.table.bucket(self.pool[near], self.address[near])[0]
+        prefetch(&at[coming[0]])
 
-    cdef inline void fetch(self, int32_t piece) noexcept:
-        prefetch(&self.pieces.all[piece])
-        prefetch(&self.pieces.all[piece].lane)
-        prefetch(&self.pieces.rankings[piece])
-
-    cdef inline bint is_half_built(self, Py_ssize_t event, int32_t device) noexcept:
+    cdef inline bint is_half_built(self, Py_ssize_t event, int32_t device) noexcept nogil:
         """Half a starting state never existed, so it sets no peak."""
         return (
             self.flags[event] & INITIAL
@@ -200,17 +204,17 @@ cdef class Sweep:
             and self.pieces.pools[self.pool[event + 1]].device == device
         )
 
-    cdef int note(self, int32_t event, int problem) noexcept:
+    cdef int note(self, int32_t event, int problem) noexcept nogil:
         if not self.problem_counts[problem]:
             self.problem_firsts[problem] = event
         self.problem_counts[problem] += 1
         return 0
 
-    cdef int skip(self, int32_t event, int problem) noexcept:
+    cdef int skip(self, int32_t event, int problem) noexcept nogil:
         self.partners[event] = NONE
         return self.note(event, problem)
 
-    cdef bint is_taken(self, int32_t pool, uint64_t address, uint64_t size) noexcept:
+    cdef bint is_taken(self, int32_t pool, uint64_t address, uint64_t size) noexcept nogil:
         cdef map[Place, Extent].iterator found = self.extents.lower_bound(Place(pool, address + size))
         if found == self.extents.begin():
             return False
@@ -218,7 +222,7 @@ cdef class Sweep:
 
     cdef int add_extent(
         self, int32_t event, int32_t reserve, int32_t pool, uint64_t address, uint64_t size
-    ) except -1:
+    ) except -1 nogil:
         cdef int32_t row = NONE
         if self.pieces.pools[pool].has_segments:
             row = self.segment_rows.size()
@@ -226,11 +230,12 @@ cdef class Sweep:
         self.extents[Place(pool, address)] = Extent(address + size, row)
         return 0
 
-    cdef int cut_extents(self, int32_t event, int32_t pool, uint64_t address, uint64_t end) except -1:
+    cdef int cut_extents(self, int32_t event, int32_t pool, uint64_t address, uint64_t end) except -1 nogil:
         """Ends every extent in a range that is wholly mapped. What sticks out goes on as a new one."""
         cdef map[Place, Extent].iterator found
         cdef uint64_t start, cursor = address
         cdef Extent extent
+        cdef int32_t reserve
         while cursor < end:
             found = self.extents.upper_bound(Place(pool, cursor))
             start, extent = deref(predecrement(found)).first.second, deref(found).second
@@ -245,7 +250,7 @@ cdef class Sweep:
             cursor = extent.end
         return 0
 
-    cdef int use_new_memory(self, int32_t user, int32_t pool, uint64_t address, uint64_t size) except -1:
+    cdef int use_new_memory(self, int32_t user, int32_t pool, uint64_t address, uint64_t size) except -1 nogil:
         """Settles the cause of each reserve in a range, now that a block uses it or it is gone."""
         cdef map[Place, Unused].iterator found = self.unused.lower_bound(Place(pool, address))
         cdef Unused* before
@@ -260,7 +265,7 @@ cdef class Sweep:
             found = self.unused.erase(found)
         return 0
 
-    cdef int reserve(self, int32_t event, int32_t pool, Figures* figures) except -1:
+    cdef int reserve(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
         cdef uint64_t address = self.address[event], size = self.size[event]
         cdef PoolState* state = &self.pieces.pools[pool]
         if size > UINT64_MAX - max(address, figures.reserved):
@@ -287,28 +292,28 @@ cdef class Sweep:
             figures.reserved += size
         return 0
 
-    cdef int release(self, int32_t event, int32_t pool, Figures* figures) except -1:
+    cdef int release(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
         cdef uint64_t address = self.address[event], size = self.size[event]
         if not size:
             return 0
-        cdef int32_t index = self.pieces.by_start.get(pool, address)
+        cdef int32_t index = self.table.find(pool, address)
         if index == NONE:
             index = self.pieces.covering(pool, address)
         if not self.pieces.has_room(index, address, size):
             return self.skip(event, STRAY_RELEASE)
-        self.pieces.carve(pool, index, address, size, True)
+        self.pieces.carve(index, address, size, True)
         self.cut_extents(event, pool, address, address + size)
         self.use_new_memory(NONE, pool, address, size)
         figures.reserved -= size
         return 0
 
-    cdef inline int alloc(self, int32_t event, int32_t pool, Figures* figures) except -1:
+    cdef inline int alloc(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
         cdef uint64_t address = self.address[event], size = self.size[event]
-        self.partners[event] = self.count
+        self.partners[event] = INT32_MAX
         if not size:  # takes no room, and may share its address with any other block
             self.empty_blocks[Place(pool, address)].push_back(event)
             return 0
-        cdef int32_t index = self.pieces.by_start.get(pool, address)
+        cdef int32_t index = self.table.find(pool, address)
         if index == NONE:
             if size > UINT64_MAX - (address if self.addressed else 0):
                 return self.skip(event, OVERFLOW)
@@ -319,9 +324,9 @@ cdef class Sweep:
             return self.skip(event, OVERLAPPING_BLOCK)
         if not self.unused.empty():
             self.use_new_memory(event, pool, address, size)
-        return self.occupy(event, self.pieces.carve(pool, index, address, size, False), figures)
+        return self.occupy(event, self.pieces.carve(index, address, size, False), figures)
 
-    cdef int alloc_outside(self, int32_t event, int32_t pool, Figures* figures) except -1:
+    cdef int alloc_outside(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
         """A block in no known segment counts as a segment of its own, for as long as it lives."""
         cdef uint64_t address = self.address[event], size = self.size[event]
         if size > UINT64_MAX - figures.reserved:
@@ -331,11 +336,11 @@ cdef class Sweep:
         if self.pieces.pools[pool].has_segments:
             self.note(event, OUTSIDE)
         figures.reserved += size
-        cdef int32_t index = self.pieces.add(pool, Piece(address, size, 0, 0, NONE, NONE, NONE, NONE))
+        cdef int32_t index = self.pieces.add(pool, NONE, address, size, 0)
         return self.occupy(event, index, figures)
 
-    cdef inline int occupy(self, int32_t event, int32_t index, Figures* figures) noexcept:
-        cdef Piece* block = &self.pieces.all[index]
+    cdef inline int occupy(self, int32_t event, int32_t index, Figures* figures) noexcept nogil:
+        cdef Piece* block = &self.table.at[index]
         if self.requested[event] > block.size:
             self.note(event, OVERSTATED)
         block.born, block.requested = event, min(self.requested[event], block.size)
@@ -343,25 +348,27 @@ cdef class Sweep:
         figures.allocated += block.size
         return 0
 
-    cdef inline int free(self, int32_t event, int32_t pool, Figures* figures) except -1:
-        cdef int32_t index = self.pieces.by_start.get(pool, self.address[event])
-        cdef bint found = index != NONE and self.pieces.all[index].born != NONE
+    cdef inline int free(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
+        cdef int32_t index = self.table.find(pool, self.address[event])
+        cdef Piece* block = &self.table.at[index]
+        cdef bint found = block.born >= 0
         if not (found and self.size[event]) and self.free_empty(event, pool):
             return 0
         if not found:
             return self.skip(event, STRAY_FREE)
-        cdef Piece block = self.pieces.all[index]
         self.partners[event], self.partners[block.born] = block.born, event
         figures.requested -= block.requested
         figures.allocated -= block.size
         if block.lane != NONE:
-            return self.pieces.join(pool, block.previous, index, block.next)
+            self.pieces.join(block.previous, index, block.next)
+            return 0
         if self.addressed:
             self.cut_extents(event, pool, block.start, block.start + block.size)
         figures.reserved -= block.size
-        return self.pieces.drop(pool, index)
+        self.pieces.drop(index)
+        return 0
 
-    cdef bint free_empty(self, int32_t event, int32_t pool) noexcept:
+    cdef bint free_empty(self, int32_t event, int32_t pool) noexcept nogil:
         cdef Place place = Place(pool, self.address[event])
         cdef map[Place, vector[int32_t]].iterator found = self.empty_blocks.find(place)
         if found == self.empty_blocks.end():
@@ -377,7 +384,7 @@ cdef class Sweep:
         return [(peak.event, peak.figures) for peak in self.watch.devices[device].peaks]
 
     def allocations(self, size_t device):
-        return self.watch.devices[device].allocations
+        return self.made[device]
 
     def segments(self):
         rows = as_array(self.segment_rows.data(), self.segment_rows.size(), SEGMENT)

@@ -1,13 +1,18 @@
 """Runs the sweep in batches, and takes it up where it stopped when a log has grown."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis.figures import Timeline
+from memviz.analysis.spans import AllBlocks
 from memviz.analysis.sweep import Sweep
-from memviz.base.columns import batches, zeros
+from memviz.base.chapters import Chapters, Kept
+from memviz.base.columns import batches, with_room
 from memviz.base.progress import Task
-from memviz.events import EventLog, Flag
+from memviz.events import Action, EventLog, Flag
 
 _EVEN_SAMPLES = 4096  # at most; a longer log has half as many at least
 
@@ -31,12 +36,16 @@ def _thinned(samples: NDArray[np.uint64], kept: NDArray[np.intp]) -> NDArray[np.
 
 
 class Checkpoint:
-    """A sweep that has reached the end of a log. Going on changes none of the arrays that it handed out."""
+    """A sweep that has reached the end of a log.
+
+    Going on changes one thing in the arrays that it handed out: an alloc's partner, once it is freed.
+    """
 
     def __init__(self, log: EventLog, *, per_event: bool) -> None:
         self.devices = sorted({pool.device for pool in log.pools})
         self.sweep = Sweep(log, self.devices)
-        self.partner = np.empty(0, np.int32)
+        self.done, self._kept = 0, Kept()
+        self._partner, self._born = np.empty((2, 0), np.int32)
         self.cuts, self.named = np.empty(0, np.int64), np.empty(0, bool)
         self.samples = np.empty((len(self.devices), 0, 8), np.uint64)
         self._premises = self._premises_of(log, per_event)
@@ -48,11 +57,16 @@ class Checkpoint:
 
     @property
     def timeline(self) -> Timeline | None:
-        return None if self._figures is None else Timeline(*self._figures[:, : len(self.partner)])
+        return None if self._figures is None else Timeline(*self._figures[:, : self.done])
+
+    def blocks(self, log: EventLog) -> AllBlocks:
+        """Their chapters keep whatever rests on this sweep."""
+        chapters = Chapters(self.done, self._kept if log.chapters.is_growing else None)
+        return AllBlocks(log, self._partner[: self.done], self._born[: self.sweep.blocks], chapters)
 
     def leads_to(self, log: EventLog, named: NDArray[np.int64], *, per_event: bool) -> bool:
         """Whether this log, a later one of the same recording, changes nothing about the events swept."""
-        done = len(self.partner)
+        done = self.done
         return bool(
             0 < done <= len(log)
             and self._premises == self._premises_of(log, per_event)
@@ -62,19 +76,18 @@ class Checkpoint:
 
     def advance(self, log: EventLog, named: NDArray[np.int64]) -> None:
         """Sweeps the events that are new. `named` are those at which all figures must be known."""
-        done, count = len(self.partner), len(log)
-        partner = zeros(count, np.int32)
-        for rows in batches(done):
-            partner[rows] = self.partner[rows]
-            partner[rows][self.partner[rows] == done] = count
+        done, count = self.done, len(log)
+        allocs = sum(np.count_nonzero(log.action[rows] == int(Action.ALLOC)) for rows in batches(count, done))
+        self._partner = with_room(self._partner, count)
+        self._born = with_room(self._born, self.sweep.blocks + int(allocs))
         if self._figures is not None and self._figures.shape[1] < count:
-            figures = np.zeros((5, count if log.meta.finished else count * 3 // 2), np.uint64)
+            figures = np.zeros((5, count * 3 // 2 if log.chapters.is_growing else count), np.uint64)
             figures[:, :done] = self._figures[:, :done]
             self._figures = figures
         cuts, is_named = _cuts(count, named)
         old = int(cuts.searchsorted(done))
         samples = np.zeros((len(self.devices), len(cuts) - old, 8), np.uint64)
-        self.sweep.follow(log, partner, cuts[old:], is_named[old:], samples, self._figures)
+        self.sweep.follow(log, self._partner, self._born, cuts[old:], is_named[old:], samples, self._figures)
         with Task("Sweeping the events", count) as task:
             for rows in batches(count, done):
                 self.sweep.advance(rows.stop)
@@ -83,13 +96,17 @@ class Checkpoint:
             kept = np.append(self.cuts, cuts[old:]).searchsorted(cuts)
             samples = _thinned(np.concatenate([self.samples, samples], axis=1), kept)
             samples[:, ~is_named, 4] = 0
-        self.partner, self.cuts, self.named, self.samples = partner, cuts, is_named, samples
+        self.done, self.cuts, self.named, self.samples = count, cuts, is_named, samples
 
 
-def sweep_through(log: EventLog, named: NDArray[np.int64], *, per_event: bool) -> Checkpoint:
-    """Takes the checkpoint that an earlier log of this recording left, so that no other thread has it."""
-    checkpoint: Checkpoint | None = log.handed_on.pop("sweep", None)
-    if checkpoint is None or not checkpoint.leads_to(log, named, per_event=per_event):
-        checkpoint = Checkpoint(log, per_event=per_event)
-    checkpoint.advance(log, named)
-    return checkpoint
+@contextmanager
+def sweep_through(log: EventLog, named: NDArray[np.int64], *, per_event: bool) -> Iterator[Checkpoint]:
+    """Goes on from the checkpoint that an earlier log of this recording left, and leaves it for the next."""
+    with log.kept.shelf("sweep") as shelf:
+        checkpoint: Checkpoint | None = shelf.pop("checkpoint", None)
+        if checkpoint is None or not checkpoint.leads_to(log, named, per_event=per_event):
+            checkpoint = Checkpoint(log, per_event=per_event)
+        checkpoint.advance(log, named)
+        yield checkpoint
+        if log.chapters.is_growing:
+            shelf["checkpoint"] = checkpoint

@@ -11,7 +11,7 @@ cdef struct Peak:
 cdef struct DeviceState:
     Peak peaks[<int>PEAK_COUNT]
     uint64_t low_requested, high_requested, high_reserved
-    int64_t allocations, last_reserve
+    int64_t last_reserve
 
 
 @cython.final
@@ -20,7 +20,7 @@ cdef class Watch:
     cdef vector[DeviceState] devices
     cdef const int64_t[::1] cuts
     cdef const uint8_t[::1] named
-    cdef Py_ssize_t cuts_done
+    cdef Py_ssize_t cuts_done, next_cut
     cdef uint64_t[:, :, ::1] samples
     cdef uint64_t[:, ::1] timeline
 
@@ -30,15 +30,18 @@ cdef class Watch:
 
     def follow(self, cuts, named, samples, timeline):
         self.cuts, self.named, self.samples, self.cuts_done = cuts, named, samples, 0
+        self.next_cut = cuts[0] if len(cuts) else NONE
         self.timeline = np.empty((5, 0), np.uint64) if timeline is None else timeline
 
-    cdef inline void copy_figures(self, int32_t device, uint64_t* out, size_t step) noexcept:
+    cdef inline void copy_figures(self, int32_t device, uint64_t* out, size_t step) noexcept nogil:
         cdef Figures* now = &self.pieces.devices[device]
         out[0], out[step] = now.requested, now.allocated
         out[2 * step], out[3 * step] = now.reserved, now.cached
         out[4 * step] = self.pieces.pools_of_device.top(device)
 
-    cdef inline int offer(self, int32_t event, int32_t device, int which, uint64_t value, bint tie) except -1:
+    cdef inline int offer(
+        self, int32_t event, int32_t device, int which, uint64_t value, bint tie
+    ) except -1 nogil:
         cdef Peak* peak = &self.devices[device].peaks[which]
         if value > peak.value or tie and value == peak.value:
             peak.value, peak.event = value, event
@@ -46,7 +49,19 @@ cdef class Watch:
             self.copy_figures(device, peak.figures, 1)
         return 0
 
-    cdef inline int raise_peaks(self, int32_t event, int32_t device, uint8_t action) except -1:
+    cdef inline bint may_peak(self, int32_t device) noexcept nogil:
+        """One test for the usual event, which changes no peak."""
+        cdef Figures* now = &self.pieces.devices[device]
+        cdef Peak* peaks = self.devices[device].peaks
+        return (
+            (now.requested > peaks[<int>REQUESTED].value)
+            | (now.allocated > peaks[<int>ALLOCATED].value)
+            | (now.reserved > peaks[<int>RESERVED].value)
+            | (now.reserved - now.allocated - now.cached > peaks[<int>STRANDED].value)
+            | (peaks[<int>RESERVED].event == self.devices[device].last_reserve)
+        )
+
+    cdef int raise_peaks(self, int32_t event, int32_t device, uint8_t action) except -1 nogil:
         cdef Figures* now = &self.pieces.devices[device]
         cdef DeviceState* state = &self.devices[device]
         # The reserved peak is shown once the block that caused it is in place.
@@ -59,7 +74,7 @@ cdef class Watch:
             state.last_reserve = event
         return 0
 
-    cdef inline int observe(self, int32_t event, int32_t device) except -1:
+    cdef inline int observe(self, int32_t event, int32_t device) except -1 nogil:
         cdef Figures* now = &self.pieces.devices[device]
         cdef DeviceState* state = &self.devices[device]
         state.low_requested = min(state.low_requested, now.requested)
@@ -68,13 +83,13 @@ cdef class Watch:
         if self.timeline.shape[1]:
             self.pieces.rank_holes()
             self.copy_figures(device, &self.timeline[0, event], self.timeline.shape[1])
-        if self.cuts_done < self.cuts.shape[0] and self.cuts[self.cuts_done] == event:
+        if event == self.next_cut:
             if self.named[self.cuts_done]:
                 self.pieces.rank_holes()
             self.sample()
         return 0
 
-    cdef void sample(self) noexcept:
+    cdef void sample(self) noexcept nogil:
         cdef size_t device
         cdef uint64_t* out
         cdef DeviceState* state
@@ -85,3 +100,4 @@ cdef class Watch:
             out[5], out[6], out[7] = state.low_requested, state.high_requested, state.high_reserved
             state.low_requested, state.high_requested, state.high_reserved = out[0], out[0], out[2]
         self.cuts_done += 1
+        self.next_cut = self.cuts[self.cuts_done] if self.cuts_done < self.cuts.shape[0] else NONE

@@ -47,14 +47,20 @@ class Spilled(np.ndarray[Any, Any]):
             return whole[rows]
         rows, found = np.asarray(rows), np.empty(len(rows), self.dtype)
         for part in batches(len(rows)):
-            some, batch = rows[part], rows[part] // BATCH
-            order = np.argsort(batch, kind="stable")
-            for near in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1):
+            some = rows[part]
+            for near in _by_batch(some):
                 found[part][near] = whole[some[near]]
-                _visits.add((id(self), int(batch[near[0]])))
+                _visits.add((id(self), int(some[near][0]) // BATCH))
                 if len(_visits) > _MOST_VISITS:
                     let_go()
         return found
+
+
+def _by_batch(rows: NDArray[Any]) -> list[Any]:
+    if np.ptp(rows) <= 2 * BATCH:
+        return [slice(None)]
+    order = np.argsort(rows // BATCH, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(rows[order] // BATCH)) + 1)
 
 
 def zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -94,3 +100,8 @@ def lengthened(column: NDArray[Any], count: int) -> NDArray[Any]:
         if column[rows].any():  # pages that are never written take no memory
             longer[rows] = column[rows]
     return longer
+
+
+def with_room(column: NDArray[Any], count: int) -> NDArray[Any]:
+    """The column, or a longer copy if it has fewer rows. One that grew before gets some to spare."""
+    return column if count <= len(column) else lengthened(column, max(count, len(column) * 3 // 2))

@@ -36,7 +36,7 @@ class Family:
         False  # whether a pool with a `family` serves only its owner, out of a clear's reach
     )
     caches: tuple[Cache, ...] = ()
-    training: str | None = None  # a module with `passes(analysis)` and `roles(analysis)`
+    training: str | None = None  # a module with `passes(analysis)` and `inference(analysis)`
     # Explains memory that a pool takes up front, given the settings and its number of segments; else "".
     preallocation: Callable[[Mapping[str, Any], int], str] | None = None
     serves_others: bool = False  # its pool can be another library's allocator, and is then the one to tune

@@ -88,10 +88,10 @@ class Evidence:
         kinds = np.unique(asked[0], return_counts=True)[1].max(), len(np.unique(self.log.stream[steps.user]))
         if max(kinds) >= _A_HABIT or not (steps.cause == GROWTH_CAUSES.index("other_stream")).any():
             return bool(max(kinds) < _A_HABIT)
-        blocks = self.analysis.blocks
-        late = blocks.batches(blocks.born_by((loop.first + loop.last) // 2), blocks.born_by(loop.last))
+        late = (loop.first + loop.last) // 2 + 1, loop.last + 1
+        streams = self.analysis.blocks.by_birth("streams", lambda some: np.bincount(some.stream).nonzero()[0], *late)
         # With one stream left, the others' caches are abandoned.
-        return len({stream for some in late for stream in np.unique(some.stream).tolist()}) > 1
+        return len({stream for some in streams for stream in some.tolist()}) > 1
 
     def still_grows(self, events: NDArray[Any], sizes: NDArray[Any]) -> bool:
         """Whether these bytes came step by step, and the last quarter of the last loop added its share."""
@@ -118,7 +118,7 @@ class Evidence:
 
     def has_role(self, blocks: Blocks, *roles: Role) -> NDArray[np.bool_]:
         known = self.analysis.roles
-        return np.isin(known.of_block[blocks.ids], roles) if known else np.zeros(len(blocks), bool)
+        return np.isin(known.of(blocks), roles) if known else np.zeros(len(blocks), bool)
 
     def layout(self, event: int) -> Layout:
         return self.analysis.layout(event, self.device.number)

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from memviz.analysis.courses import Course, Peak
 from memviz.analysis.figures import total
+from memviz.analysis.spans import Blocks
 from memviz.analysis.steps import FEWEST_STEPS
-from memviz.events import Flag
+from memviz.events import Action, Flag
 from memviz.findings.evidence import Evidence, sentence, to_blame
 from memviz.findings.finding import Finding
 from memviz.findings.piles import MANY_ROUNDS
@@ -19,24 +21,43 @@ _BREAK_THE_CYCLE = (
 
 
 def gc_held(evidence: Evidence) -> Iterator[Finding]:
-    if not evidence.log.all_flags & Flag.GC:
+    log = evidence.log
+    if not log.all_flags & Flag.GC:
         return
-    blocks = evidence.analysis.blocks.where(evidence.freed_by_gc)
-    blocks = blocks[blocks.device == evidence.device.number]
-    if not len(blocks):
+    every, chapters, number = evidence.analysis.blocks, evidence.analysis.chapters, evidence.device.number
+
+    def collected(blocks: Blocks) -> Blocks:
+        return blocks[evidence.freed_by_gc(blocks) & (blocks.device == number)]
+
+    def frees(part: slice) -> tuple[int, int, int]:
+        """How many, the first, and the oldest block's alloc."""
+        events = np.flatnonzero(log.flags[part] & int(Flag.GC)) + part.start
+        events = events[(log.action[events] == int(Action.FREE)) & (log.device_of(events) == number)]
+        events = events[every.partner[events] >= 0]
+        return len(events), int(events.min(initial=2**31)), int(every.partner[events].min(initial=2**31 - 1))
+
+    def peak(part: slice) -> Peak:
+        blocks = collected(every.live_in(part))
+        return Course.of(blocks, blocks.size).peak()
+
+    parts = chapters.parts()
+    counts, firsts, oldest = np.array([*chapters.each(("collections", number), frees, parts)]).T
+    if not counts.any():
         return
-    changes = np.concatenate([blocks.born, blocks.died])
-    order = np.argsort(changes, kind="stable")  # quick on runs that are in order already
-    event = int(changes[order][np.cumsum(np.concatenate([blocks.size, -blocks.size])[order]).argmax()])
-    held = blocks[blocks.live_at(event)]
+    # A chapter's peak changes when a block that it saw is collected later.
+    reach = np.minimum.accumulate(oldest[::-1])[::-1]
+    parts = [part for part, born in zip(parts, reach, strict=True) if born < part.stop]
+    peaks = chapters.each(("collected", number), peak, parts, lambda part: len(collected(every[every.live_at(part.stop - 1)])))
+    event = max(peaks, key=lambda peak: peak.size).event
+    held = collected(every[every.live_at(event)])
     size = total(held.size)
     if not (severity := evidence.grade(size)):
         return
     shares = evidence.shares(held.born, held.size)
     top = to_blame(shares)
     # What is collected only as the program ends may have been in use all along.
-    mattered = evidence.went_on_after(int(blocks.died.min())) or len(top.events) >= MANY_ROUNDS
-    kept_up = len(blocks) >= FEWEST_STEPS * len(held) and np.bincount(held.stack).max() == 1
+    mattered = evidence.went_on_after(int(firsts.min())) or len(top.events) >= MANY_ROUNDS
+    kept_up = counts.sum() >= FEWEST_STEPS * len(held) and np.bincount(held.stack).max() == 1
     fix = _BREAK_THE_CYCLE + ("." if kept_up else ", or call gc.collect() after each step.")
     yield evidence.finding(
         kind="gc_held",

@@ -19,10 +19,10 @@ _TO_SETTLE = " To tell whether that goes on, record a longer run, with memviz.ma
 def leaks_and_accumulation(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.analysis.loops:
         return
-    leaking = [pile for pile in piles(evidence, _last_moment(evidence)) if _leaks(pile)]
+    leaking = [pile for pile in piles(evidence, "end", _last_moment(evidence)) if _leaks(pile)]
     found = list(_leak(evidence, leaking)) if leaking else []
     taken = found[0].blocks if found else ()
-    at_the_peak = piles(evidence, evidence.device.at_pressure.event)
+    at_the_peak = piles(evidence, "peak", evidence.device.at_pressure.event)
     piling = [pile for pile in at_the_peak if pile.blocks.ids[0] not in taken and _accumulates(pile)]
     yield from found
     yield from _accumulation(evidence, piling) if piling else ()

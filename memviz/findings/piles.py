@@ -3,25 +3,25 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis.figures import total
-from memviz.analysis.scans import Frees
+from memviz.analysis.scans import Frees, longest_life
 from memviz.analysis.sites import is_users
 from memviz.analysis.spans import Blocks
 from memviz.analysis.steps import FEWEST_STEPS, Loop, bursts
-from memviz.base.columns import batches
 from memviz.events import Flag, Role
 from memviz.findings.evidence import Evidence
 
 MANY_ROUNDS = 8  # without marks or passes, fewer may be anything
 
 _ORIGINS = 256  # the largest are tried
-_LOOK_AT = 100_000  # blocks, where a sample tells as much as all of them
+_LOOK_AT = 100_000  # blocks or events, where a sample tells as much as all of them
+_LOOK_BACK = 4  # times a pile's age
 
 # Python's own syntax, never a name: an expression that makes a whole list, and a line that adds to one.
 _COMPREHENSION = re.compile(r"""(?:[^#'"]|'[^']*'|"[^"]*")*[^#'":] for [\w, ()]+ in """)
@@ -29,7 +29,7 @@ _STORES = re.compile(r"[^#]*(\.append\(|\] *=[^=])")
 
 
 class Drops(NamedTuple):
-    """The earlier blocks like a pile's that lived about as long."""
+    """The recent blocks like a pile's that lived about as long."""
 
     blocks: int
     occasions: int  # frees with no alloc between them share one
@@ -41,17 +41,28 @@ class Past:
     """What came before the piles of one moment. One pass over the log serves them all."""
 
     evidence: Evidence
+    name: str  # of the moment
     moment: int
     piles: list[Blocks]
     _live: dict[int, Blocks] = field(default_factory=dict)
 
     @cached_property
     def drops(self) -> list[Drops]:
+        log, blocks = self.evidence.log, self.evidence.analysis.blocks
         allocs, lifetimes = [int(pile.born[0]) for pile in self.piles], list(map(_long_life, self.piles))
-        frees = Frees(self.evidence.log, self.evidence.analysis.partner, allocs, lifetimes)
-        for rows in batches(self.moment + 1):
-            frees.count(rows)
+        starts = list(map(self._start, self.piles))
+        frees = Frees(log, blocks.partner, allocs, lifetimes, starts)
+        parts = [part for part in blocks.chapters.parts(0, self.moment + 1) if part.stop > min(starts)]
+        lives = blocks.chapters.each(("lives", self.name), partial(longest_life, log.action, blocks.partner), parts)
+        for part, longest in zip(parts, lives, strict=True):
+            counted = [start for start, life in zip(starts, lifetimes, strict=True) if life <= longest]
+            if (first := max(min(counted, default=part.stop), part.start)) < part.stop:
+                frees.count(slice(first, part.stop), blocks.born_by(first - 1))
         return list(map(Drops._make, frees.totals()))
+
+    def _start(self, pile: Blocks) -> int:
+        """From when on its drops count."""
+        return max(self.moment - max(_LOOK_BACK * (self.moment - int(pile.born[0])), _LOOK_AT), 0)
 
     def dropped_but_live(self, pile: Blocks, event: int) -> int:
         """How many of a pile's drops were live after this event."""
@@ -189,11 +200,9 @@ class Pile:
     @property
     def is_joined(self) -> bool:
         """Whether a block of its whole size is made of it, as by a concatenation."""
-        blocks = self.evidence.analysis.blocks
-        later = blocks.batches(int(self.blocks.ids[-1]), blocks.born_by(int(self.blocks.died.min())))
-        return 2 * max((int(some.requested.max()) for some in later), default=0) >= total(
-            self.blocks.requested
-        )
+        later = int(self.blocks.born[-1]), int(self.blocks.died.min()) + 1
+        sizes = self.evidence.analysis.blocks.by_birth("largest", lambda some: int(some.requested.max(initial=0)), *later)
+        return 2 * max(sizes, default=0) >= total(self.blocks.requested)
 
     @property
     def is_stored_in_plain_sight(self) -> bool:
@@ -201,7 +210,7 @@ class Pile:
         return any(_STORES.match(frame.text) for frame in stack if is_users(frame))
 
 
-def piles(evidence: Evidence, moment: int) -> Iterator[Pile]:
+def piles(evidence: Evidence, name: str, moment: int) -> Iterator[Pile]:
     """Those that are live at this moment, the largest first. A model and its layers are none."""
     live = evidence.own(evidence.layout(moment).blocks)
     live = live[evidence.log.flags[live.born] & int(Flag.INITIAL) == 0]
@@ -210,7 +219,7 @@ def piles(evidence: Evidence, moment: int) -> Iterator[Pile]:
     starts = np.flatnonzero(np.append(True, np.diff(keys[order]) > 0)[: len(keys)])
     counts = np.diff(starts, append=len(keys))
     sizes = np.add.reduceat(live.requested[order], starts) * (counts >= FEWEST_STEPS)
-    past = Past(evidence, moment, [])
+    past = Past(evidence, name, moment, [])
     for index in np.argsort(sizes)[::-1][: min(np.count_nonzero(sizes), _ORIGINS)]:
         blocks = live[order[starts[index] :][: counts[index]]]
         # Where the oldest is never freed, those that are were the last step's temporaries.

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
 from memviz.analysis.figures import GROWTH_CAUSES
+from memviz.analysis.marks import POINT
+from memviz.analysis.scans import stack_up
 from memviz.base.terms import GROWTH_MEANINGS
 from memviz.plots.pyramid import Pyramid
 from memviz_collectors.base.sizes import format_size
@@ -35,7 +37,7 @@ class Landmarks:
         self.ooms = np.array([oom.event for oom in device.ooms], np.int64)
         mine = log.device_of(analysis.clears) == device.number
         self.clears, self._clear_ends = analysis.clears[mine].astype(np.int64), analysis.clear_ends[mine]
-        self.marks = np.array([at for at, mark in log.marks.items() if mark.kind == "point"], np.int64)
+        self.marks = analysis.marks.event[analysis.marks.kind == POINT].astype(np.int64)
         self.growth = device.growth.event.astype(np.int64)
         self._largest_growth = Pyramid(device.growth.size)
 
@@ -47,12 +49,10 @@ class Landmarks:
     @cached_property
     def _phases_by_depth(self) -> list[NDArray[np.int64]]:
         """[first, last, position] of phases, in rows that don't overlap."""
-        levels: list[list[tuple[int, int, int]]] = [[] for _ in range(_PHASE_DEPTH)]
-        for position, (_, first, last) in enumerate(self._analysis.phases):
-            free = next((level for level in levels if not level or level[-1][1] <= first), None)
-            if free is not None:
-                free.append((first, last, position))
-        return [np.array(level, np.int64).T.copy() for level in levels if level]
+        phases = self._analysis.phases
+        depths = stack_up(phases.first, phases.last, _PHASE_DEPTH)
+        levels = (np.flatnonzero(depths == depth) for depth in range(depths.max(initial=-1) + 1))
+        return [np.stack([phases.first[rows], phases.last[rows], rows]) for rows in levels]
 
     @property
     def phase_depth(self) -> int:

@@ -1,113 +1,166 @@
 """Finds the forward passes, backward passes and optimizer steps, from stacks and annotations."""
 
-from itertools import pairwise
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
+from memviz.analysis.marks import BEGIN
 from memviz.analysis.passes import Kind, Passes
 from memviz.events import Action, Flag
-from memviz.families.torch.stacks import Doing, outside_modules, signs
+from memviz.families.torch.requests import Requests
+from memviz.families.torch.stacks import Doing, StackSigns, stack_signs
 
-_OF_A_PASS = {
-    Doing.STEPPING,
-    Doing.FORWARD,
-    Doing.BACKWARD,
-    Doing.CALLING_BACKWARD,
-    Doing.NO_PYTHON,
-    Doing.SOMETHING,
-}
 _KINDS = {Doing.STEPPING: Kind.OPTIMIZER, Doing.FORWARD: Kind.FORWARD, Doing.BACKWARD: Kind.BACKWARD}
+_PHASES = {"forward": Doing.FORWARD, "backward": Doing.BACKWARD}
+_FIELDS = len(Passes._fields)
 
-Row = tuple[int, int, int, int]
+
+class _Row(NamedTuple):
+    kind: int
+    first: int
+    last: int
+    call: int
+    inner: int
+
+
+class _Habits(NamedTuple):
+    """What the recorder of this trace keeps."""
+
+    keeps_stacks: bool  # of blocks that are freed
+    shows_work: bool  # some request's stack says what PyTorch was doing
+    frees_have_stacks: bool  # of their own, and don't repeat their blocks'
+
+
+class _Told(NamedTuple):
+    """The phases that name a pass, in order of their beginning."""
+
+    first: NDArray[np.int64]
+    reach: NDArray[np.int64]  # the last event of it or any before it
+    doing: NDArray[np.int64]
 
 
 def passes(analysis: Analysis) -> Passes:
+    """Only its last pass can change as a log grows, and the forward passes that a backward one takes in."""
+    signs = stack_signs(analysis.log)
+    habits = _habits(analysis, signs)
+    finder, premises = _Finder(analysis, signs, habits), (habits, analysis.phases.never_begun)
+    with analysis.chapters.shelf("passes") as shelf:
+        length, start, rows = shelf.pop(premises, (0, 0, array("q")))
+        if length > len(analysis.log):
+            start, rows = 0, array("q")
+        latest = None
+        for row in _joined(finder.runs(start, premises)):
+            if latest:
+                finder.add(rows, latest)
+            latest = row
+        shelf[premises] = len(analysis.log), latest.first if latest else start, rows[:]
+    if latest:
+        finder.add(rows, latest)
+    return Passes.of(rows)
+
+
+def _habits(analysis: Analysis, signs: StackSigns) -> _Habits:
     log = analysis.log
-    events = np.flatnonzero(
-        np.isin(log.action, (Action.ALLOC, Action.OOM)) & (log.flags & int(Flag.INITIAL) == 0)
-    )
-    of_stack = np.array([max(signs(stack) & _OF_A_PASS) for stack in log.stacks], np.uint8)
-    doing = _with_context(analysis, events, of_stack[log.stack[events]])
-    callers: dict[object, int] = {}
-    caller = np.array([callers.setdefault(outside_modules(stack), len(callers)) for stack in log.stacks])
-    calls = [event for event, mark in log.marks.items() if mark.kind == "begin" and log.stack[event]]
-    # A run of requests ends where the work changes, another line calls a module, or the recorder saw a call.
-    keys = np.stack([doing, caller[log.stack[events]], np.searchsorted(calls, events)])
-    keys[1:] *= doing == Doing.FORWARD
-    cuts = np.flatnonzero(np.diff(keys, prepend=-1, append=-1).any(axis=0)).tolist() if len(events) else []
-    runs = [(int(doing[start]), int(events[start]), int(events[stop - 1])) for start, stop in pairwise(cuts)]
-    return Passes.of(_with_their_frees(analysis, _joined(analysis, runs), of_stack))
+
+    def shown(part: slice) -> _Habits:
+        action, partner, stack = log.action[part], analysis.partner[part], log.stack[part]
+        frees = np.flatnonzero((action == int(Action.FREE)) & (partner >= 0))
+        made = log.stack[partner[frees]]
+        asks = (action == int(Action.ALLOC)) | (action == int(Action.OOM))
+        return _Habits(
+            bool(analysis.sites.of_stack[made].any()),
+            bool((signs.doing[stack[asks & (log.flags[part] & int(Flag.INITIAL) == 0)]] > Doing.NO_PYTHON).any()),
+            bool(((stack[frees] != made) & (log.flags[partner[frees]] & int(Flag.INITIAL) == 0)).any()),
+        )
+
+    habits = _Habits(False, False, False)
+    for some in analysis.chapters.each("habits", shown):
+        if all(habits := _Habits(*map(max, habits, some))):
+            break
+    return habits
 
 
-def _with_context(
-    analysis: Analysis, events: NDArray[np.intp], doing: NDArray[np.uint8]
-) -> NDArray[np.uint8]:
-    """A request with no Python stack is the backward pass's, if the trace keeps stacks for all others."""
-    blocks = analysis.blocks
-    keeps_stacks = analysis.sites.of_stack[blocks.stack[blocks.freed]].any()
-    if keeps_stacks and (doing > Doing.NO_PYTHON).any():
-        doing[doing == Doing.NO_PYTHON] = Doing.BACKWARD
-    for label, first, last in analysis.phases:
-        is_step = label.startswith("Optimizer.step#")
-        if is_step or label in ("backward", "forward"):
-            inside = doing[events.searchsorted(first) : events.searchsorted(last)]
-            inside[inside <= Doing.NO_PYTHON] = Doing.STEPPING if is_step else Doing[label.upper()]
-    return doing
+def _doing(label: str) -> int:
+    return Doing.STEPPING if label.startswith("Optimizer.step#") else _PHASES.get(label, Doing.SOMETHING)
 
 
-def _joined(analysis: Analysis, runs: list[tuple[int, int, int]]) -> list[Row]:
-    """A backward pass takes in the hooks that it calls."""
-    rows: list[Row] = []
+class _Finder:
+    def __init__(self, analysis: Analysis, signs: StackSigns, habits: _Habits) -> None:
+        self._analysis, self._requests = analysis, Requests(analysis.log, analysis.partner)
+        marks, phases, doing = analysis.marks, analysis.phases, signs.doing
+        told = marks.by_label("doing", _doing)[phases.label]
+        self._told = _Told(phases.first[told > 0], np.maximum.accumulate(phases.last[told > 0]), told[told > 0])
+        self._backwards = np.append(-1, phases.first[told == Doing.BACKWARD])
+        begins = marks.event[marks.kind == BEGIN]
+        self._calls = begins[analysis.log.stack[begins] > 0].astype(np.int64)
+        # A request with no Python stack is the backward pass's, if the trace keeps stacks for all others.
+        is_engines = (doing == Doing.NO_PYTHON) & habits.keeps_stacks & habits.shows_work
+        self._signs = signs._replace(doing=np.where(is_engines, np.uint8(Doing.BACKWARD), doing))
+        is_silent = (doing == Doing.NO_PYTHON) | (not habits.frees_have_stacks)
+        self._goes_on: dict[int, NDArray[np.bool_]] = {
+            Kind.FORWARD: ~is_silent & (doing == Doing.FORWARD),
+            Kind.BACKWARD: is_silent | (doing >= Doing.BACKWARD),
+            Kind.OPTIMIZER: is_silent | (doing == Doing.STEPPING),
+        }
+
+    def runs(self, start: int, premises: object) -> Iterator[_Row]:
+        """Of requests, with a doing for a kind. One that a chapter's end cuts is put together again."""
+        chapters, run, key = self._analysis.chapters, None, None
+        for runs in chapters.each(
+            "runs",
+            lambda part: self._requests.runs(part, self._signs, self._told, self._calls),
+            chapters.parts(start),
+            lambda part: premises,
+        ):
+            for doing, caller, first, last, inner in runs:
+                if run and run.kind == doing and (doing != Doing.FORWARD or caller == key):
+                    run = run._replace(last=last, inner=max(inner, run.inner))
+                    continue
+                if run:
+                    yield run
+                run, key = _Row(doing, first, last, first, inner), caller
+        if run:
+            yield run
+
+    def add(self, rows: "array[int]", row: _Row) -> None:
+        """A pass goes on past its last request, until a free that shows that it has returned."""
+        if row.kind == Kind.BACKWARD:
+            self._lead_up_to(rows, row)
+            if row.call < 0 < row.first:  # a recorded mark has the caller's stack
+                row = row._replace(call=int(self._backwards[self._backwards.searchsorted(row.first) - 1]))
+        last = self._requests.last_free(row.last, self._goes_on[row.kind].view(np.uint8))
+        rows.extend(row._replace(last=last))
+
+    def _lead_up_to(self, rows: "array[int]", backward: _Row) -> None:
+        """A forward pass runs from the first call whose blocks the backward pass frees, up to that pass."""
+        begun, inner = None, -1
+        while rows and (row := _Row(*rows[-_FIELDS:])).kind == Kind.FORWARD:
+            if begun is not None and not self._requests.frees_any(backward.first, backward.last, row.first, begun):
+                break
+            begun, inner = row.first, max(inner, row.inner)
+            del rows[-_FIELDS:]
+        if begun is not None:
+            rows.extend(_Row(Kind.FORWARD, begun, backward.first - 1, begun, inner))
+
+
+def _joined(runs: Iterable[_Row]) -> Iterator[_Row]:
+    """The runs that are passes. A backward pass takes in the hooks that it calls."""
+    row = None
     is_unfinished = False  # whether backward() has been called, and nothing but hooks has run since
-    for doing, first, last in runs:
-        if doing == Doing.BACKWARD and is_unfinished:
-            rows[-1] = Kind.BACKWARD, rows[-1][1], last, rows[-1][3]
-        elif doing in (Doing.BACKWARD, Doing.CALLING_BACKWARD):
-            rows.append((Kind.BACKWARD, first, last, first if doing == Doing.CALLING_BACKWARD else -1))
-        elif doing in _KINDS:
-            rows.append((_KINDS[Doing(doing)], first, last, first))
+    for run in runs:
+        doing = run.kind
+        if row and doing == Doing.BACKWARD and is_unfinished:
+            row = row._replace(last=run.last)
+        elif doing > Doing.NO_PYTHON:
+            if row:
+                yield row
+            kind = _KINDS[Doing(min(doing, Doing.BACKWARD))]
+            row = run._replace(kind=kind, call=-1 if doing == Doing.BACKWARD else run.first)
         if doing > Doing.NO_PYTHON:
             is_unfinished = doing >= Doing.BACKWARD
-    return _forward_to_backward(analysis, rows)
-
-
-def _forward_to_backward(analysis: Analysis, rows: list[Row]) -> list[Row]:
-    """A forward pass runs from the first call whose blocks the backward pass frees, up to that pass."""
-    joined: list[Row] = []
-    for kind, first, last, call in rows:
-        if kind == Kind.BACKWARD and joined and joined[-1][0] == Kind.FORWARD:
-            saved = analysis.partner[first:last][analysis.log.action[first:last] == Action.FREE]
-            begun = joined.pop()[1]
-            while joined and joined[-1][0] == Kind.FORWARD:
-                if not ((saved >= joined[-1][1]) & (saved < begun)).any():
-                    break
-                begun = joined.pop()[1]
-            joined.append((Kind.FORWARD, begun, first - 1, begun))
-        joined.append((kind, first, last, call))
-    return joined
-
-
-def _with_their_frees(analysis: Analysis, rows: list[Row], of_stack: NDArray[np.uint8]) -> list[Row]:
-    """A pass goes on past its last request, until a free that shows that it has returned."""
-    log, partner = analysis.log, analysis.partner
-    is_free, doing = log.action == int(Action.FREE), of_stack[log.stack]
-    # Where frees only repeat their blocks' stacks, they show nothing.
-    made = partner.clip(0, len(log) - 1)
-    has_own = is_free & (log.stack != log.stack[made]) & (log.flags[made] & int(Flag.INITIAL) == 0)
-    is_silent = (doing == Doing.NO_PYTHON) | (not has_own.any())
-    goes_on = {
-        Kind.FORWARD: ~is_silent & (doing == Doing.FORWARD),
-        Kind.BACKWARD: is_silent | (doing >= Doing.BACKWARD),
-        Kind.OPTIMIZER: is_silent | (doing == Doing.STEPPING),
-    }
-    ends = {kind: np.flatnonzero(np.append(~(is_free & inside), True)) for kind, inside in goes_on.items()}
-    marked = np.array([-1, *(first for label, first, _ in analysis.phases if label == "backward")])
-    extended = []
-    for kind, first, last, call in rows:
-        if kind == Kind.BACKWARD and call < 0:  # a recorded mark has the caller's stack
-            call = int(marked[marked.searchsorted(first) - 1]) if first else -1
-        stops = ends[Kind(kind)]
-        extended.append((kind, first, int(stops[stops.searchsorted(last, "right")]) - 1, call))
-    return extended
+    if row:
+        yield row

@@ -6,9 +6,13 @@ Only the frames of libraries are read, never the names in a user's code.
 import re
 from enum import IntEnum
 from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from memviz.analysis.sites import is_python
-from memviz.events import Frame, Stack
+from memviz.events import EventLog, Frame, Stack
 
 
 class Doing(IntEnum):
@@ -69,3 +73,24 @@ def outside_modules(stack: Stack) -> tuple[Frame, ...]:
     """The frames that called the outermost module."""
     calls = [at for at, frame in enumerate(stack) if _doing(frame.file, frame.function) == Doing.FORWARD]
     return stack[calls[-1] + 1 :] if calls else stack
+
+
+class StackSigns(NamedTuple):
+    """A row for each stack."""
+
+    making: NDArray[np.uint8]  # the `Doing` that holds
+    doing: NDArray[np.uint8]  # the same, of those that belong to a pass
+    in_module: NDArray[np.uint8]  # whether `making` is `FORWARD`
+    caller: NDArray[np.int64]  # equal where the same frames called the outermost module
+
+
+def stack_signs(log: EventLog) -> StackSigns:
+    """Each stack of a recording is read once."""
+    with log.kept.shelf("torch's stacks") as shelf:
+        rows, callers = shelf.setdefault("rows", []), shelf.setdefault("callers", {})
+        for stack in log.stacks[len(rows) :]:
+            found = signs(stack)
+            doing = max(sign for sign in found if sign < Doing.MAKING_WEIGHTS)
+            rows.append((max(found), doing, callers.setdefault(outside_modules(stack), len(callers))))
+        making, doing, caller = np.array(rows[: len(log.stacks)], np.int64).T.copy()
+    return StackSigns(making.astype(np.uint8), doing.astype(np.uint8), (making == Doing.FORWARD).view(np.uint8), caller)

@@ -178,7 +178,7 @@ cdef class Unpacker:
             set_row(&table, row, &event)
             row += 1
             position += length
-        if row:
+        if row > self.count:
             self.previous = get_row(&table, row - 1)
         self.count = row
         return position

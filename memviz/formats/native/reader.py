@@ -2,17 +2,19 @@
 
 import io
 import zlib
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.base.columns import find, lengthened, let_go, zeros
+from memviz.base.chapters import Kept
+from memviz.base.columns import let_go
 from memviz.base.progress import Task
 from memviz.base.wording import counted
-from memviz.events import COLUMNS, MAX_EVENTS, Action, EventLog, Metadata, Pool
+from memviz.events import MAX_EVENTS, Action, EventLog, Metadata, Origin, Pool
 from memviz.formats.native.columns import Unpacker
 from memviz.formats.native.records import Tables
+from memviz.formats.native.rows import Rows
 from memviz_collectors.base.errors import MemvizError
 from memviz_collectors.log.records import FIRST_TAG, HEADER, MAGIC, MAX_RECORD, RECORD, VERSION, Tag
 
@@ -29,7 +31,7 @@ def matches(head: bytes) -> bool:
 def read(file: BinaryIO, name: str) -> EventLog:
     reader = Reader(name)
     reader.update(file)
-    return reader.log()
+    return reader.log(followed=False)
 
 
 class Reader:
@@ -42,8 +44,7 @@ class Reader:
     def _start_over(self) -> None:
         self._tables = Tables()
         self._events = Unpacker(self._tables.marks)
-        self._handed_on: dict[str, Any] = {}
-        self._columns: dict[str, NDArray[Any]] = {key: np.empty(0, dtype) for key, dtype in COLUMNS.items()}
+        self._rows, self._kept = Rows(), Kept()
         self._opening = b""  # the first bytes, which hold the start time and so tell one run from the next
         self._offset = 0
         self._last_growth = 0, 0  # the count and the offset when the columns last grew
@@ -68,8 +69,18 @@ class Reader:
             self._read_header(opening)
         with Task("Reading", size) as task:
             while not self.ended and self._read_chunk(file, size):
+                self._rows.label(self._tables.roles, self._events.count)
                 task.update(self._offset)
                 let_go()
+        rows, count, sort = self._rows, self._events.count, self._tables.sort_by_time
+        if rows.settled and sort and not rows.can_settle(count):
+            self._start_over()
+            return self.update(file)
+        rows.label(self._tables.roles, count, partly=True)
+        rows.settle(count, self._tables.marks, sort=sort)
+        if self.ended and rows.is_bent:
+            self._start_over()
+            return self.update(file)
         self._opening = opening[: self._offset]
         if not self._damaged:
             self._trouble = self._judge_the_end(file, size)
@@ -144,7 +155,7 @@ class Reader:
     def _make_room(self, offset: int, size: int) -> None:
         """Grows full columns to what the rest of the file seems to need. Unused rows cost no memory."""
         count = self._events.count
-        if count < len(self._columns["action"]):
+        if count < len(self._rows):
             return
         if count >= MAX_EVENTS:
             raise MemvizError(f"{self._name}: has over {MAX_EVENTS:,} events. Record a shorter run.")
@@ -152,9 +163,8 @@ class Reader:
         self._last_growth = count, offset
         expected = count + (size - offset) * (count - earlier_count) // (offset - earlier_offset) * 9 // 8
         rows = min(max(_FIRST_ROWS, min(expected, count * 256), count * 3 // 2), MAX_EVENTS)
-        for key, column in self._columns.items():
-            self._columns[key] = lengthened(column, rows)
-        self._events.fill(self._columns)
+        self._rows.lengthen(rows)
+        self._events.fill(self._rows.columns)
 
     def _judge_the_end(self, file: BinaryIO, size: int) -> str | None:
         if self._tables.checksum is None:
@@ -179,44 +189,28 @@ class Reader:
         events = counted(self._events.count, "event")
         return f"The file {how} at byte {self._offset:,}. The figures cover the {events} before that."
 
-    def log(self) -> EventLog:
-        """All that has been read so far."""
-        tables, count = self._tables, self._events.count
-        columns = {key: column[:count] for key, column in self._columns.items()}
-        marked = find(lambda rows: columns["action"][rows] == int(Action.MARK), count if tables.marks else 0)
-        marks = dict(zip(marked.tolist(), tables.marks, strict=False))
-        readings = {event: reading for event, reading in tables.readings.items() if event < count}
-        if tables.roles:
-            columns |= {"role": zeros(count, np.uint8), "module": zeros(count, np.uint32)}
-            for role, module, events in tables.roles:
-                for name, value in (("role", role), ("module", module)):
-                    if value:
-                        columns[name][events[events < count]] = value
-        if tables.sort_by_time:
-            order = np.argsort(columns["time_ns"], kind="stable")
-            moved_to = np.empty_like(order)
-            moved_to[order] = np.arange(count)
-            columns = {key: column[order] for key, column in columns.items()}
-            marks = dict(sorted((int(moved_to[event]), mark) for event, mark in marks.items()))
-            readings = {int(moved_to[event]): reading for event, reading in readings.items()}
+    def log(self, *, followed: bool = True) -> EventLog:
+        """All that has been read so far. If the file is `followed`, the next log goes on from this one's work."""
+        tables, rows, may_grow = self._tables, self._rows, followed and not self.ended
+        columns = {key: column[: rows.settled] for key, column in rows.columns.items()}
+        readings = {place: reading for place, reading in tables.readings.items() if place < rows.settled}
+        events = rows.row_of(np.fromiter(readings, np.intp, len(readings))).tolist()
         meta = Metadata(**tables.metadata, notes=tables.notes + ([self._trouble] if self._trouble else []))
         meta.finished &= tables.checksum is not None
-        log = EventLog(
+        return EventLog(
             **columns,
             pools=list(tables.pools) or [Pool()],
             streams=list(tables.streams) or [0],
             threads=list(tables.threads) or [0],
             stacks=list(tables.stacks) or [()],
-            marks=marks,
-            readings=dict(sorted(readings.items())),
+            marks=rows.marks.copy() if may_grow else rows.marks,
+            readings=dict(sorted(zip(events, readings.values(), strict=True))),
             meta=meta,
             modules=list(tables.modules),
             name=self._name,
             block_names=self._block_names(columns["action"]),
+            origin=Origin(self._kept, may_grow, tuple(rows.relabelled)),
         )
-        if not tables.sort_by_time:  # which may put new events among the old
-            log.handed_on = self._handed_on
-        return log
 
     def _block_names(self, action: NDArray[np.uint8]) -> list[str] | None:
         names = self._tables.block_names

@@ -1,14 +1,15 @@
 """The records of a .memviz log that are not events, checked and gathered."""
 
 import json
+from collections import deque
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.events import ROLES, Frame, Mark, Pool, Reading, Stack
+from memviz.events import MAX_EVENTS, ROLES, Frame, Mark, Pool, Reading, Stack
 from memviz.formats import limits, plain_data
 from memviz.formats.plain_data import is_flag, is_handle, is_size, is_text, require
 from memviz_collectors.log.records import Tag
@@ -18,6 +19,14 @@ _Value = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float
 decode_usual_mark = msgspec.json.Decoder(
     tuple[str, Literal["point", "begin", "end"], dict[str, _Value]]
 ).decode
+_Places = list[Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]]
+
+
+class Labels(NamedTuple):
+    role: int
+    module: int
+    places: NDArray[np.int32]  # of their allocs in the file
+    last: int
 
 
 class Tables:
@@ -32,7 +41,7 @@ class Tables:
         self.marks: list[Mark] = []
         self.readings: dict[int, Reading] = {}
         self.block_names: list[str] | None = None
-        self.roles: list[tuple[int, int, NDArray[np.int64]]] = []  # a role, a module, and their events
+        self.roles: deque[Labels] = deque()  # that are not in the columns yet
         self.modules = {"": 0}
         self.sort_by_time = False
         self.checksum: int | None = None
@@ -97,9 +106,11 @@ class Tables:
 
     def _take_roles(self, value: Any) -> None:
         role, module, events = value
-        require(is_text(module or "") and all(map(is_size, events)))
+        require(is_text(module or ""))
+        events = msgspec.convert(events, _Places)
         position = self.modules.setdefault(module or "", len(self.modules))
-        self.roles.append((ROLES.get(role, 0), position, np.array(events, np.int64)))
+        places = np.array(events, np.int64).clip(max=MAX_EVENTS).astype(np.int32)
+        self.roles.append(Labels(ROLES.get(role, 0), position, places, max(events, default=-1)))
 
     def _take_sort_by_time(self, value: Any) -> None:
         require(is_flag(value))

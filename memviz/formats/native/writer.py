@@ -32,10 +32,10 @@ def _pieces(log: EventLog) -> Iterator[bytes]:
     yield header()
     yield from _tables(log)
     yield from _stacks(log)
-    yield from _roles(log)
     with Task("Writing", len(log)) as task:
         for start in range(0, len(log), _EVENTS_AT_ONCE):
             yield pack(log.columns(), start, start + _EVENTS_AT_ONCE)
+            yield from _roles(log, slice(start, start + _EVENTS_AT_ONCE))
             task.update(start)
 
 
@@ -55,14 +55,13 @@ def _tables(log: EventLog) -> Iterator[bytes]:
             yield record(Tag.BLOCK_NAMES, log.block_names[start : start + _NAMES_AT_ONCE])
 
 
-def _roles(log: EventLog) -> Iterator[bytes]:
+def _roles(log: EventLog, rows: slice) -> Iterator[bytes]:
     if log.role is None or log.module is None:
         return
-    keys = log.module.astype(np.int64) << 8 | log.role
+    keys = log.module[rows].astype(np.int64) << 8 | log.role[rows]
     events = np.flatnonzero(keys)
     events = events[np.argsort(keys[events], kind="stable")]
-    cuts = np.union1d(np.flatnonzero(np.diff(keys[events])) + 1, np.arange(0, len(events), _EVENTS_AT_ONCE))
-    for part in np.split(events, cuts)[1:]:
+    for part in np.split(events + rows.start, np.flatnonzero(np.diff(keys[events], prepend=0)))[1:]:
         role, module = log.role[part[0]], log.modules[log.module[part[0]]]
         yield record(Tag.ROLES, [Role(role).name.lower() if role else None, module or None, part.tolist()])
 

@@ -34,7 +34,7 @@ class Lives:
         assert roles is not None
         blocks = analysis.blocks[analysis.blocks.live_between(first, last)]
         blocks = blocks[blocks.device == device]
-        role = roles.of_block[blocks.ids]
+        role = roles.of(blocks)
         ooms = np.array([oom.event for oom in analysis.device(device).ooms], np.int64)
         ooms = ooms[(ooms >= first) & (ooms <= last)]
         by_stack = dict(zip(blocks.stack.tolist(), role.tolist(), strict=True)) if len(ooms) else {}

@@ -1,0 +1,40 @@
+"""How the bytes of some of the blocks rise and fall."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis.spans import Blocks
+
+
+class Course(NamedTuple):
+    """The bytes just after each event that changes them."""
+
+    events: NDArray[np.int32]
+    sizes: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, blocks: Blocks, sizes: NDArray[np.uint64]) -> "Course":
+        events = np.concatenate([np.full(1, -1, np.int32), blocks.born, blocks.died])
+        order = np.argsort(events, kind="stable")  # quick on runs that are in order already
+        steps = np.concatenate([np.zeros(1, np.uint64), sizes, -sizes])  # wraps, exactly
+        return cls(events[order], np.cumsum(steps[order]))
+
+    def at(self, events: Any) -> Any:
+        return self.sizes[self.events.searchsorted(events, "right") - 1]
+
+    def peak(self) -> "Peak":
+        row = self.sizes.argmax()
+        return Peak(int(self.sizes[row]), max(int(self.events[row]), 0))
+
+
+class Peak(NamedTuple):
+    """The most bytes, and the first event after which there are so many.
+
+    The blocks that are live in a chapter have their peak in that chapter, or have it before and keep it until
+    then. So the first of the chapters' highest peaks is the run's.
+    """
+
+    size: int
+    event: int

@@ -1,0 +1,85 @@
+"""Work on a log is done chapter by chapter. That bounds its memory, and a log that grows redoes only the last.
+
+A growing log's chapters get shorter towards its end, and are joined as they fill:
+
+    |  a batch  |  a batch  |  eighths  |  64ths  | rest |
+
+Where they part depends on the log's length alone, so the results don't depend on how it arrived.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from memviz.base import columns
+
+_Value = TypeVar("_Value")
+Stamp = Callable[[slice], object]
+
+
+class Kept:
+    """What the logs of one growing file, each of which starts with the one before, leave for each other."""
+
+    def __init__(self) -> None:
+        self._shelves: dict[Hashable, tuple[threading.Lock, dict[Any, Any]]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Kept, ()
+
+    @contextmanager
+    def shelf(self, key: Hashable) -> Iterator[dict[Any, Any]]:
+        """One thread has it at a time. A later log may have been there first."""
+        lock, shelf = self._shelves.setdefault(key, (threading.Lock(), {}))
+        with lock:
+            yield shelf
+
+
+class Chapters:
+    """Those of a log of `count` events. Without `kept` it will not grow, and nothing is remembered."""
+
+    def __init__(self, count: int, kept: Kept | None) -> None:
+        self._count, self._kept = count, kept
+
+    @property
+    def is_growing(self) -> bool:
+        return self._kept is not None
+
+    def shelf(self, key: Hashable) -> Any:
+        return (self._kept or Kept()).shelf(key)
+
+    def parts(self, first: int = 0, stop: int | None = None, *, batches: int = 1) -> list[slice]:
+        """The chapters, cut to these events. The longest are of so many batches."""
+        count, size = self._count, columns.BATCH
+        stop = count if stop is None else min(stop, count)
+        cuts = set(range(0, count, size * batches))
+        if self._kept:
+            cuts.update(count - count % max(size >> shift, 1) for shift in (0, 3, 6))
+        inside = sorted(cut for cut in cuts if first < cut < stop)
+        return [slice(*ends) for ends in pairwise([first, *inside, stop]) if first < stop]
+
+    def each(
+        self,
+        key: Hashable,
+        make: Callable[[slice], _Value],
+        parts: list[slice] | None = None,
+        stamp: Stamp = lambda part: None,
+    ) -> Iterator[_Value]:
+        """What `make` gives for each chapter, when it is asked for.
+
+        That must follow from the events up to the chapter's end, and from what `stamp` gives for it.
+        """
+        parts = self.parts() if parts is None else parts
+        with self.shelf(key) as shelf:
+            for gone in shelf.keys() - {(part.start, part.stop) for part in parts}:
+                del shelf[gone]
+        for part in parts:
+            ends, now = (part.start, part.stop), stamp(part) if self._kept else None
+            with self.shelf(key) as shelf:
+                if ends not in shelf or shelf[ends][0] != now:
+                    shelf[ends] = now, make(part)
+                    if len(parts) > 1:
+                        columns.let_go()
+                value = shelf[ends][1]
+            yield value

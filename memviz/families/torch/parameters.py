@@ -1,0 +1,215 @@
+"""The sizes of one device's parameters, and the roles that follow from them.
+
+Where several sets of blocks have those sizes, that settles the totals, not each block.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.analysis import Analysis
+from memviz.analysis.passes import Kind
+from memviz.analysis.roles import evidence_until, stated_roles
+from memviz.analysis.spans import Blocks
+from memviz.events import Role
+from memviz.families.torch.lives import Lives
+
+_NEARLY_ALL = 0.9  # of the parameters' bytes: some are frozen, shared or unused
+_MOST_SETS = 4  # weights, gradients and two states. More may as well be fewer sets of a larger model
+
+Sizes = Counter[int]
+_Rows = dict[int, NDArray[np.intp]]  # by size
+
+
+class _Survey(NamedTuple):
+    """Of the blocks that one chapter frees, or that are never freed."""
+
+    last_weight: int  # its alloc, or -1
+    has_gradients: bool
+    gradients: tuple[NDArray[np.intp], NDArray[np.float64]]  # the backward passes that left some, and the bytes
+    lasting: NDArray[np.intp]  # the ids of those with no role yet that live through a pass
+    loose: Counter[tuple[int, int]]  # how many others with no role there are of each stack and size
+    brief: set[tuple[int, int]]  # the stacks and sizes of those that are gone before the next pass
+
+
+class _Dealt(NamedTuple):
+    lasting: Lives  # with their roles
+    sizes: Sizes
+    updates: list[int]  # the stacks of an update step that is written by hand
+
+
+class Parameters:
+    def __init__(self, analysis: Analysis, device: int, making: NDArray[np.uint8]) -> None:
+        self._analysis, self._device, self._making = analysis, device, making
+
+    def settle(self, lives: Lives) -> None:
+        """Applies every rule, in order."""
+        lives.by_passes(self._weights)
+        if not len(rows := np.flatnonzero(lives.role == 0)):
+            return
+        left, (lasting, sizes, updates) = self._lives(lives.blocks[rows]), self._dealt
+        if len(ids := lasting.blocks.ids):
+            places = ids.searchsorted(left.blocks.ids) % len(ids)
+            left.give(lasting.role[places], ids[places] == left.blocks.ids)
+        if updates:
+            is_update = np.isin(left.blocks.stack, updates) & np.isin(left.blocks.requested, list(sizes))
+            left.give(Role.TEMPORARIES, is_update & ~left.initial & left.is_brief)
+        left.by_what_is_left()
+        lives.role[rows] = left.role
+
+    def _lives(self, blocks: Blocks) -> Lives:
+        if len(self._analysis.devices) > 1:
+            blocks = blocks[blocks.device == self._device]
+        return Lives(self._analysis, blocks, stated_roles(self._analysis, blocks), self._making)
+
+    def _live_at(self, event: int) -> Lives:
+        return self._lives(self._analysis.blocks[self._analysis.blocks.live_at(event)])
+
+    def _survey(self, lives: Lives, weights: Sizes | None = None) -> _Survey:
+        lives.by_passes(weights or ())
+        blocks, are_gradients = lives.blocks, lives.role == int(Role.GRADIENTS)
+        rows = np.flatnonzero(are_gradients & (lives.maker == int(Kind.BACKWARD)))
+        passes, places = np.unique(lives.made_in[rows], return_inverse=True)
+        left = self._lives(blocks[lives.role == 0])
+        is_lasting = left.is_lasting
+        is_loose = ~is_lasting & ~left.initial
+        return _Survey(
+            _last_weight(lives),
+            bool(are_gradients.any()),
+            (passes, np.bincount(places, blocks[rows].requested.astype(float))),
+            left.blocks.ids[is_lasting],
+            _tally(left.blocks[is_loose]),
+            set(_tally(left.blocks[is_loose & left.is_brief])),
+        )
+
+    @cached_property
+    def _of_the_freed(self) -> list[_Survey]:
+        analysis = self._analysis
+        return list(
+            analysis.chapters.each(
+                ("survey", self._device),
+                lambda part: self._survey(self._lives(analysis.blocks.freed_in(part))),
+                stamp=partial(evidence_until, analysis),
+            )
+        )
+
+    @cached_property
+    def _weights(self) -> Sizes:
+        """Those of one set: the weights that are live when the latest of them is made."""
+        kept = _last_weight(self._live_at(len(self._analysis.log) - 1))
+        lives = self._live_at(max(kept, *(survey.last_weight for survey in self._of_the_freed)))
+        return Counter(lives.blocks.requested[lives.role == Role.WEIGHTS].tolist())
+
+    def _gradients(self, surveys: list[_Survey]) -> Sizes:
+        """Those of the backward pass that left most, as far as they are live together."""
+        passes, sizes = map(np.concatenate, zip(*(survey.gradients for survey in surveys), strict=True))
+        if not len(passes):
+            return Counter()
+        best, found = np.bincount(passes, sizes).argmax(), self._analysis.passes
+        lives = self._lives(self._analysis.blocks.made_in(slice(found.first[best], found.last[best] + 1)))
+        lives.by_passes(self._weights)
+        blocks = lives.blocks[lives.role == Role.GRADIENTS]
+        return Counter(blocks.requested[blocks.died > blocks.born.max(initial=0)].tolist())
+
+    def _by_multiples(self, lasting: Blocks) -> Sizes:
+        """Gradients that accumulate in place leave no block, but each passes through one of its size."""
+        analysis, passes = self._analysis, self._analysis.passes
+        if Kind.BACKWARD not in passes.kind:
+            return Counter()
+
+        def in_backward(blocks: Blocks) -> set[int]:
+            is_passing = (passes.kind[passes.at(blocks.born)] == Kind.BACKWARD) & (blocks.device == self._device)
+            return set(np.unique(blocks.requested[is_passing]).tolist())
+
+        passing = set().union(*analysis.blocks.by_birth(("passing", self._device), in_backward, stamp=passes.stamp))
+        counts = {size: len(rows) for size, rows in _by_size(lasting, passing).items() if len(rows) > 1}
+        whole = _bytes(counts)
+        for sets in range(_MOST_SETS, 1, -1):
+            fitting = {size: count // sets for size, count in counts.items() if count % sets == 0}
+            shares = (
+                _bytes(fitting) * sets / max(whole, 1),
+                sum(fitting.values()) * sets / max(sum(counts.values()), 1),
+            )
+            if len(fitting) > 1 and math.gcd(*fitting.values()) == 1 and min(shares) >= _NEARLY_ALL:
+                return Counter(fitting)
+        return Counter()
+
+    @cached_property
+    def _dealt(self) -> _Dealt:
+        """Deals the lasting blocks of each parameter's size to the roles that still lack a set."""
+        analysis, weights, kinds = self._analysis, self._weights, self._analysis.passes.kind
+        surveys = [*self._of_the_freed, self._survey(self._live_at(len(analysis.log) - 1), weights)]
+        blocks = analysis.blocks[np.sort(np.concatenate([survey.lasting for survey in surveys]))]
+        sizes = (self._gradients(surveys) | weights) or self._by_multiples(blocks)
+        lasting = self._lives(blocks[np.isin(blocks.requested, list(sizes))])
+        # Weights stay; an optimizer replaces its state; and zero_grad frees the gradients between passes.
+        rank = 2 * lasting.blocks.freed + (lasting.freer != Kind.OPTIMIZER)
+        spare = {size: rows[rank[rows].argsort(kind="stable")] for size, rows in _by_size(lasting.blocks, sizes).items()}
+        for size, rows in spare.items():
+            lasting.role[rows[: max(sizes[size] - weights[size], 0)]] = Role.WEIGHTS
+        if Kind.BACKWARD in kinds:
+            accumulates = not any(survey.has_gradients for survey in surveys)
+            dropped = lasting.initial & lasting.blocks.freed & (lasting.freer != Kind.OPTIMIZER)
+            _deal(lasting, Role.GRADIENTS, sizes, spare, dropped | accumulates, 1)
+        steps = Kind.BACKWARD in kinds or Kind.OPTIMIZER in kinds
+        updates = [] if steps else _by_hand(lasting, sizes, surveys)
+        if steps or updates:
+            _deal(lasting, Role.OPTIMIZER, sizes, spare, True, len(lasting.blocks))
+        return _Dealt(lasting, sizes, _by_hand(lasting, sizes, surveys) if steps else updates)
+
+
+def _last_weight(lives: Lives) -> int:
+    return int(lives.blocks.born[lives.role == int(Role.WEIGHTS)].max(initial=-1))
+
+
+def _tally(blocks: Blocks) -> Counter[tuple[int, int]]:
+    sizes, places = np.unique(blocks.requested, return_inverse=True)
+    keys, counts = np.unique(blocks.stack.astype(np.int64) << 32 | places, return_counts=True)
+    pairs = zip((keys >> 32).tolist(), sizes[keys & 0xFFFFFFFF].tolist(), strict=True)
+    return Counter(dict(zip(pairs, counts.tolist(), strict=True)))
+
+
+def _by_size(blocks: Blocks, sizes: Sizes | set[int]) -> _Rows:
+    """Oldest first."""
+    order, wanted = np.argsort(blocks.requested, kind="stable"), np.array(list(sizes), np.uint64)
+    starts, stops = (blocks.requested[order].searchsorted(wanted, side) for side in ("left", "right"))
+    return {size: order[start:stop] for size, start, stop in zip(sizes, starts, stops, strict=True)}
+
+
+def _deal(lives: Lives, role: Role, sizes: Sizes, spare: _Rows, among: NDArray[np.bool_] | bool, most: int) -> None:
+    """Whole sets only: a few blocks may have a parameter's size by chance."""
+    is_open = (lives.role == 0) & among
+    spare = {size: rows[is_open[rows]] for size, rows in spare.items()}
+
+    def falls_short(dealt: int) -> bool:
+        return not _covers(Counter({size: len(rows) - dealt * sizes[size] for size, rows in spare.items()}), sizes)
+
+    sets = bisect_left(range(most), True, key=falls_short)
+    for size, rows in spare.items():
+        lives.role[rows[: sets * sizes[size]]] = role
+
+
+def _by_hand(lasting: Lives, sizes: Sizes, surveys: list[_Survey]) -> list[int]:
+    """A line that makes and frees one block for each parameter is an update step, written by hand."""
+    made: defaultdict[int, Sizes] = defaultdict(Counter)
+    tallies = [_tally(lasting.blocks[(lasting.role == 0) & ~lasting.initial]), *(survey.loose for survey in surveys)]
+    for tally in tallies if len(sizes) > 1 else ():
+        for (stack, size), count in tally.items():
+            if size in sizes:
+                made[stack][size] += count
+    brief = {stack for survey in surveys for stack, size in survey.brief if size in sizes}
+    return [stack for stack, counts in made.items() if stack in brief and _covers(counts, sizes)]
+
+
+def _covers(sizes: Sizes, parameters: Sizes) -> bool:
+    common = sizes & parameters
+    return _bytes(common) >= _NEARLY_ALL * _bytes(parameters) and 2 * common.total() > parameters.total()
+
+
+def _bytes(sizes: dict[int, int]) -> int:
+    return sum(size * count for size, count in sizes.items())

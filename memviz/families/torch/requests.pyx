@@ -1,0 +1,66 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
+"""The scans that find passes among a log's events. See requests.pyi for what they give."""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+
+from memviz_collectors.base.vocabulary cimport ALLOC, FREE, INITIAL, OOM
+
+import numpy as np
+
+from memviz.families.torch.stacks import Doing
+
+cdef uint8_t NO_PYTHON = Doing.NO_PYTHON, FORWARD = Doing.FORWARD
+
+
+@cython.final
+cdef class Requests:
+    cdef const uint8_t[::1] action, flags
+    cdef const uint32_t[::1] stack
+    cdef const int32_t[::1] partner
+
+    def __init__(self, log, partner):
+        self.action, self.flags, self.stack, self.partner = log.action, log.flags, log.stack, partner
+
+    def runs(self, part, stacks, phases, const int64_t[::1] calls):
+        cdef const uint8_t[::1] of_stack = stacks.doing, in_module = stacks.in_module
+        cdef const int64_t[::1] callers = stacks.caller
+        cdef const int64_t[::1] begins = phases.first, reach = phases.reach, of_phase = phases.doing
+        cdef Py_ssize_t event, start = part.start, stop = part.stop, first = -1, last = -1, inner = -1
+        cdef Py_ssize_t phase = phases.reach.searchsorted(start), call = np.searchsorted(calls, start)
+        cdef int64_t doing, caller, run_doing = -1, run_caller = 0, run_call = 0
+        cdef list runs = []
+        for event in range(start, stop):
+            if self.action[event] != ALLOC and self.action[event] != OOM or self.flags[event] & INITIAL:
+                continue
+            while call < calls.shape[0] and calls[call] < event:
+                call += 1
+            while phase < reach.shape[0] and reach[phase] < event:
+                phase += 1
+            doing, caller = of_stack[self.stack[event]], callers[self.stack[event]]
+            if doing <= NO_PYTHON and phase < reach.shape[0] and begins[phase] <= event:
+                doing = of_phase[phase]
+            if doing != run_doing or doing == FORWARD and (caller != run_caller or call != run_call):
+                if first >= 0:
+                    runs.append((run_doing, (run_caller, run_call), first, last, inner))
+                run_doing, run_caller, run_call, first, inner = doing, caller, call, event, -1
+            last = event
+            if in_module[self.stack[event]] and self.action[event] == ALLOC:
+                inner = event
+        if first >= 0:
+            runs.append((run_doing, (run_caller, run_call), first, last, inner))
+        return runs
+
+    def last_free(self, Py_ssize_t event, const uint8_t[::1] goes_on):
+        while event + 1 < self.action.shape[0]:
+            if self.action[event + 1] != FREE or not goes_on[self.stack[event + 1]]:
+                break
+            event += 1
+        return event
+
+    def frees_any(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, Py_ssize_t before):
+        cdef Py_ssize_t event
+        for event in range(start, stop):
+            if self.action[event] == FREE and first <= self.partner[event] < before:
+                return True
+        return False

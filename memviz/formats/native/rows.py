@@ -1,0 +1,99 @@
+"""The events that have been read from a .memviz log, as columns in their true order."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memviz.base.columns import batches, find, lengthened, zeros
+from memviz.events import COLUMNS, Action, Mark
+from memviz.formats.native.records import Labels
+
+
+class Rows:
+    """Events are written here in the file's order, and `settle` then sorts them, if the file says so.
+
+    A settled row never moves again, as logs that hold it have been handed out.
+    """
+
+    def __init__(self) -> None:
+        self.columns: dict[str, NDArray[Any]] = {key: np.empty(0, dtype) for key, dtype in COLUMNS.items()}
+        self.marks: dict[int, Mark] = {}
+        self.relabelled: list[int] = []
+        self.settled = 0
+        self.is_bent = False  # whether a mark is a few events off, because it came too late
+        self._sorted = 0
+        self._moves: dict[str, NDArray[np.int32]] = {}  # "ahead" of each place in the file; "back" from each row
+
+    def __len__(self) -> int:
+        return len(self.columns["action"])
+
+    def lengthen(self, rows: int) -> None:
+        for table in (self.columns, self._moves):
+            for key, column in table.items():
+                table[key] = lengthened(column, rows)
+
+    def row_of(self, places: NDArray[Any]) -> NDArray[Any]:
+        """Of the events at these places in the file."""
+        return places + self._moves["ahead"][places] if self._moves else places
+
+    def label(self, waiting: deque[Labels], count: int, *, partly: bool = False) -> None:
+        """Takes the labels whose events have all been read; `partly` also applies what it can of the rest."""
+        if waiting and "role" not in self.columns:
+            self.columns |= {"role": zeros(len(self), np.uint8), "module": zeros(len(self), np.uint32)}
+        ready = []
+        while waiting and waiting[0].last < count:
+            ready.append(waiting.popleft())
+        oldest = self.settled
+        for role, module, places, last in (*ready, *(waiting if partly else ())):
+            rows = self.row_of(places if last < count else places[places < count])
+            if role:
+                oldest = int(rows[self.columns["role"][rows] != role].min(initial=oldest)) if oldest else 0
+                self.columns["role"][rows] = role
+            if module:
+                self.columns["module"][rows] = module
+        if oldest < self.settled:
+            self.relabelled.append(oldest)
+
+    def can_settle(self, count: int) -> bool:
+        """Whether sorting the new events by time leaves the settled ones in order, but for marks."""
+        time, action, done = self.columns["time_ns"], self.columns["action"], self.settled
+        if self._sorted < done:
+            return False
+        late = find(lambda rows: time[rows] < time[done - 1], count, done) if done else np.empty(0, np.intp)
+        if len(late := late[action[late] != int(Action.MARK)]):
+            passed = action[time[:done].searchsorted(time[late].min(), "right") : done]
+            return bool((passed == int(Action.MARK)).all())
+        return True
+
+    def settle(self, count: int, marks: list[Mark], *, sort: bool) -> None:
+        action = self.columns["action"]
+        places = find(lambda rows: action[rows] == int(Action.MARK), count if marks else 0, self.settled)
+        new = marks[len(self.marks) : len(self.marks) + len(places)]
+        if sort:
+            for rows in batches(count, self.settled):
+                self._sort(rows)
+            self._sorted = count
+        events = self.row_of(places).tolist()
+        pairs = zip(events, new, strict=True)
+        self.marks.update(sorted(pairs) if self._moves else pairs)
+        self.settled = count
+
+    def _sort(self, new: slice) -> None:
+        """Merges these rows into the sorted ones before them. Only those that move are written."""
+        time, done = self.columns["time_ns"], self.settled
+        if done and (late := time[new] < time[done - 1]).any():
+            time[new][late], self.is_bent = time[done - 1], True
+        start = int(time[: new.start].searchsorted(time[new].min(), "right"))
+        order = np.argsort(time[start : new.stop], kind="stable")
+        moved = np.flatnonzero(order != np.arange(len(order)))
+        if not len(moved):
+            return
+        self._moves = self._moves or {key: zeros(len(self), np.int32) for key in ("ahead", "back")}
+        rows, sources = moved + start, order[moved] + start
+        for column in self.columns.values():
+            if (values := column[sources]).any():
+                column[rows] = values
+        places = sources - self._moves["back"][sources]
+        self._moves["ahead"][places] = self._moves["back"][rows] = rows - places
