@@ -186,7 +186,7 @@ class EventLog:
         if action in (Action.ALLOC, Action.FREE):
             return find(lambda rows: self.action[rows] == int(action), len(self))
         events, actions = self._rare
-        return np.compress(actions == int(action), events)
+        return np.asarray(events[actions == int(action)])
 
     @cached_property
     def _rare(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:

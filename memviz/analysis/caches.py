@@ -30,7 +30,9 @@ def find_caches(analysis: "Analysis") -> dict[Cache, NDArray[np.intp]]:
 
 
 def _by_stack(analysis: "Analysis", cache: Cache, made: NDArray[np.bool_]) -> NDArray[np.intp]:
-    found = analysis.blocks.by_birth(cache.name, lambda some: some.ids[made[some.stack]]) if made.any() else ()
+    found = (
+        analysis.blocks.by_birth(cache.name, lambda some: some.ids[made[some.stack]]) if made.any() else ()
+    )
     return np.concatenate([np.empty(0, np.intp), *found])
 
 

@@ -75,7 +75,9 @@ def _guest(log: EventLog, device: int, families: Families) -> Family | None:
     return busiest if busiest.serves_others else None
 
 
-def devices_of(log: EventLog, swept: Checkpoint, blocks: AllBlocks, segments: Segments, families: Families) -> list["Device"]:
+def devices_of(
+    log: EventLog, swept: Checkpoint, blocks: AllBlocks, segments: Segments, families: Families
+) -> list["Device"]:
     rows = swept.sweep.growth()
     user = np.where(rows["user"] < 0, rows["event"], rows["user"])
     growth, grown = (
@@ -84,7 +86,9 @@ def devices_of(log: EventLog, swept: Checkpoint, blocks: AllBlocks, segments: Se
     )
     segmented = set(np.unique(segments.device).tolist())
     return [
-        Device(number, log, swept, blocks, growth[np.flatnonzero(grown == number)], number in segmented, families)
+        Device(
+            number, log, swept, blocks, growth[np.flatnonzero(grown == number)], number in segmented, families
+        )
         for number in swept.devices
     ]
 

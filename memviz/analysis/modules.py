@@ -1,16 +1,17 @@
 """A device's memory as a tree of modules, or of callers where the trace names no modules."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
-from memviz.analysis.sites import is_users
+from memviz.analysis.sites import NO_LINE, is_users
 from memviz.analysis.spans import Blocks
 from memviz.events import ROLES
 
@@ -66,22 +67,39 @@ def _groups(analysis: Analysis, blocks: Blocks) -> tuple[list[Path], Any]:
     """The paths of modules or of callers, and each block's position among them."""
     log = analysis.log
     if log.module is not None and has_modules(analysis):
-        return [tuple((name or "(no module)").split(".", _DEEPEST)) for name in log.modules], log.module[
-            blocks.born
-        ]
+        return list(map(_path, log.modules)), log.module[blocks.born]
     keys = analysis.site_of(blocks.born).astype(np.int64) << 32 | blocks.stack
     used, positions = np.unique(keys, return_inverse=True)
     return [_callers(analysis, key >> 32, key & 0xFFFFFFFF) for key in used.tolist()], positions
 
 
-def layers(analysis: Analysis, blocks: Blocks) -> tuple[Any, list[str]]:
-    """Coarse groups, for colours: a layer's part, such as `blocks.*.mlp`, or the innermost caller."""
-    paths, positions = _groups(analysis, blocks)
-    names: dict[str, int] = {}
-    numbers = [
-        names.setdefault(_layer(path) if has_modules(analysis) else path[-1], len(names)) for path in paths
-    ]
-    return np.array(numbers, np.intp)[positions], list(names)
+def layers(analysis: Analysis) -> tuple[Callable[[Blocks], NDArray[np.intp]], list[str]]:
+    """Coarse groups, for colours: a layer's part, such as `blocks.*.mlp`, or the innermost caller.
+
+    The function gives each block's position among the names.
+    """
+    log, names = analysis.log, dict[str, int]()
+    modules = log.module if has_modules(analysis) else None
+    if modules is None:
+        callers = (
+            _callers(analysis, site, stack)[-1] for stack, site in enumerate(analysis.sites.of_stack.tolist())
+        )
+        groups = [*NO_LINE, *callers]
+    else:
+        groups = [_layer(_path(name)) for name in log.modules]
+    positions = np.array([names.setdefault(name, len(names)) for name in groups], np.intp)
+
+    def of(blocks: Blocks) -> NDArray[np.intp]:
+        if modules is not None:
+            return positions[modules[blocks.born]]
+        sites = analysis.site_of(blocks.born)
+        return positions[np.where(sites < len(NO_LINE), sites, blocks.stack + len(NO_LINE))]
+
+    return of, list(names)
+
+
+def _path(module: str) -> Path:
+    return tuple((module or "(no module)").split(".", _DEEPEST))
 
 
 def _layer(path: Path) -> str:
@@ -107,7 +125,9 @@ def _add(tree: Node, analysis: Analysis, blocks: Blocks, figure: str) -> None:
 def module_tree(analysis: Analysis, device: Device, event: int | None = None) -> Node:
     """`at_peak` is at the pressure peak, and each role when it is most; or else all are at one `event`."""
     tree, roles = Node(), analysis.roles
-    moments = dict.fromkeys(FIGURES if roles else FIGURES[:1], device.at_pressure.event if event is None else event)
+    moments = dict.fromkeys(
+        FIGURES if roles else FIGURES[:1], device.at_pressure.event if event is None else event
+    )
     if roles and event is None:
         moments |= {name: roles.peaks(device)[name].event for name in FIGURES[1:]}
     for figure, moment in moments.items():

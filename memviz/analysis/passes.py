@@ -35,6 +35,8 @@ class Passes(NamedTuple):
         return np.where(events <= self.last[rows], rows, -1)
 
     def stamp(self, part: slice) -> object:
-        """Differs if a longer log has other passes up to the end of these events. Only the last can change."""
+        """Differs if a longer log has other passes up to the end of these events. Only the last can
+        change.
+        """
         row = int(self.first.searchsorted(part.stop))
         return row, row and (self.kind[row - 1], self.first[row - 1], min(self.last[row - 1], part.stop))

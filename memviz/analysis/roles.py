@@ -131,6 +131,8 @@ def find_roles(analysis: "Analysis") -> Roles | None:
         return None
     roles = Roles(analysis, log.meta.roles_from or ("inferred" if log.role is None else "recorded"), infer)
     freed = analysis.chapters.each(
-        "has roles", lambda part: roles.found(blocks.freed_in(part)).any(), stamp=partial(evidence_until, analysis)
+        "has roles",
+        lambda part: roles.found(blocks.freed_in(part)).any(),
+        stamp=partial(evidence_until, analysis),
     )
     return roles if roles.found(blocks[blocks.live_at(len(log) - 1)]).any() or any(freed) else None

@@ -33,7 +33,12 @@ class Frees:
     """
 
     def __init__(
-        self, log: EventLog, partner: NDArray[np.int32], allocs: Sequence[int], lifetimes: Sequence[int], starts: Sequence[int]
+        self,
+        log: EventLog,
+        partner: NDArray[np.int32],
+        allocs: Sequence[int],
+        lifetimes: Sequence[int],
+        starts: Sequence[int],
     ) -> None: ...
     def count(self, rows: slice, made: int) -> None:
         """Takes later events than before. `made` is the number of blocks before them."""

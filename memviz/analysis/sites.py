@@ -50,7 +50,7 @@ def is_python(frame: Frame) -> bool:
 
 def site_frame(stack: Stack) -> Frame | None:
     """The innermost frame of the user's; failing that, the innermost Python frame of a library."""
-    frame = min(stack, key=_kind, default=None)
+    frame = next(filter(is_users, stack), None) or min(stack, key=_kind, default=None)
     # A table may name a line of C++ as its site: with nothing else to go by, that line is the site.
     return frame if frame and (is_python(frame) or (len(stack) == 1 and frame.line > 0)) else None
 

@@ -16,7 +16,7 @@ from memviz.events import EventLog
 
 _Value = TypeVar("_Value")
 
-_ROLL_CALL_SHARE = 8  # so many rows follow a roll call for each row that it lists
+_ROLL_CALL_GAP, _ROLL_CALL_SHARE = 2**14, 8  # the rows until the next: at least, and for each that it lists
 _FEW_DEVICES = 16
 
 
@@ -38,7 +38,7 @@ class Spans:
 
     def _ends(self, rows: Any) -> NDArray[np.int32]:
         """`died`, or a later event where that is the log's length."""
-        return self.died[rows]
+        return np.asarray(self.died[rows])
 
     @cached_property
     def _roll_calls(self) -> tuple[Any, list[tuple[int, int, NDArray[np.int32]]]]:
@@ -51,7 +51,7 @@ class Spans:
         with lock:
             while True:
                 _, start, live = calls[-1]
-                row = start + max(columns.BATCH >> 6, _ROLL_CALL_SHARE * len(live), 1)
+                row = start + max(_ROLL_CALL_GAP, _ROLL_CALL_SHARE * len(live))
                 if row >= len(self) or (at := int(self.born[row])) > event:
                     return calls[bisect_right(calls, max(event, -1), key=lambda call: call[0]) - 1][1:]
                 calls.append((at, row, self._outliving(at, live, start, row).astype(np.int32)))
@@ -86,7 +86,9 @@ class Spans:
         log, devices = self._log, self._log.device_of(self.born)
         order, numbers = np.argsort(devices, kind="stable"), sorted({pool.device for pool in log.pools})
         found = {}
-        for number, rows in zip(numbers, np.split(order, devices[order].searchsorted(numbers[1:])), strict=True):
+        for number, rows in zip(
+            numbers, np.split(order, devices[order].searchsorted(numbers[1:])), strict=True
+        ):
             found[number] = rows, Spans(log, self.born[rows])
             found[number][1].died = self.died[rows]
         return found
@@ -106,7 +108,7 @@ class Blocks(Spans):
         self.partner, self._ids = partner, ids
 
     def _ends(self, rows: Any) -> NDArray[np.int32]:
-        return self.partner[self.born[rows]]
+        return np.asarray(self.partner[self.born[rows]])
 
     def __getitem__(self, rows: Any) -> "Blocks":
         if isinstance(rows, slice) and isinstance(self._ids, range):
@@ -165,7 +167,9 @@ class Blocks(Spans):
 
 
 class AllBlocks(Blocks):
-    """A log's. `partner` gives a free's alloc, an alloc's free or an event past the end, and -1 if unsound."""
+    """A log's. `partner` gives a free's alloc, an alloc's free or an event past the end, and -1 if
+    unsound.
+    """
 
     def __init__(
         self, log: EventLog, partner: NDArray[np.int32], born: NDArray[np.int32], chapters: Chapters
@@ -174,6 +178,10 @@ class AllBlocks(Blocks):
         self.chapters = chapters
         with chapters.shelf("roll calls") as shelf:
             self._roll_calls = shelf.setdefault("all", self._roll_calls)
+
+    def life_of(self, block: int) -> tuple[int, int]:
+        """When one was born, and died."""
+        return int(self.born[block]), min(int(self._ends(block)), len(self._log))
 
     def made_in(self, part: slice) -> Blocks:
         columns.let_go()

@@ -85,7 +85,9 @@ def find_loops(analysis: "Analysis") -> list[Loop]:
         first, stop = stretch = stretches.pop()
         rows, search = slice(*events.searchsorted(np.array(stretch, np.int32))), next(searches)
         told = _Repeats.of(events[rows], keys[rows]).outermost(FEWEST_STEPS)
-        ticks = _inferred_ticks(analysis, stretch, search) if told is None else events[rows][keys[rows] == told]
+        ticks = (
+            _inferred_ticks(analysis, stretch, search) if told is None else events[rows][keys[rows] == told]
+        )
         if len(ticks):
             ends = _around(analysis, ticks, stretch, search)
             loops.append(Loop(*ends, ticks, "" if told is None else names[told]))
@@ -98,10 +100,15 @@ def _told(analysis: "Analysis") -> tuple[list[str], NDArray[np.int32], NDArray[n
     marks, passes = analysis.marks, analysis.passes
     with analysis.log.chapters.shelf("names of steps") as names:
         names.update({f"one {kind.name.lower()} pass each": int(kind) for kind in Kind})
-        keys = marks.by_label("steps", lambda label: names.setdefault(f"marked '{_NUMBER.sub('N', label)}'", len(names)))
+        keys = marks.by_label(
+            "steps", lambda label: names.setdefault(f"marked '{_NUMBER.sub('N', label)}'", len(names))
+        )
         listed = list(names)
     outside = np.flatnonzero((passes.at(marks.event) < 0) & (marks.kind != END))
-    events, keys = np.append(marks.event[outside], passes.first[:-1]), np.append(keys[marks.label[outside]], passes.kind[:-1])
+    events, keys = (
+        np.append(marks.event[outside], passes.first[:-1]),
+        np.append(keys[marks.label[outside]], passes.kind[:-1]),
+    )
     order = np.argsort(events, kind="stable")
     return listed, events[order].astype(np.int32), keys[order].astype(np.uint32)
 
@@ -125,18 +132,26 @@ def _inferred_ticks(analysis: "Analysis", stretch: tuple[int, int], search: int)
         events, keys = keyed(some)
         return np.compress(keys == key, events)
 
-    return np.concatenate([*blocks.by_birth(("ticks", search), ticks, *stretch, lambda part: (key, stamp(part)))])
+    return np.concatenate(
+        [*blocks.by_birth(("ticks", search), ticks, *stretch, lambda part: (key, stamp(part)))]
+    )
 
 
-def _around(analysis: "Analysis", ticks: NDArray[Any], stretch: tuple[int, int], search: int) -> tuple[int, int]:
+def _around(
+    analysis: "Analysis", ticks: NDArray[Any], stretch: tuple[int, int], search: int
+) -> tuple[int, int]:
     """The first step may begin before its tick, and the last goes on after it, with the loop's own stacks."""
     blocks, first, last = analysis.blocks, int(ticks[0]), int(ticks[-1])
     period, parts = int(np.diff(ticks).max()), analysis.chapters.parts
-    edges = parts(max(first - period, stretch[0]), first + 1) + parts(last + 1, min(last + period + 1, stretch[1]))
+    edges = parts(max(first - period, stretch[0]), first + 1) + parts(
+        last + 1, min(last + period + 1, stretch[1])
+    )
     foreign = np.zeros(len(analysis.log.stacks), bool)  # the stacks at the edges that the loop hasn't shown
     for some in map(blocks.made_in, edges):
         foreign[some.stack] = True
-    shown = blocks.by_birth(("stacks", search), lambda some: np.bincount(some.stack).nonzero(), first + 1, last + 1)
+    shown = blocks.by_birth(
+        ("stacks", search), lambda some: np.bincount(some.stack).nonzero(), first + 1, last + 1
+    )
     while foreign.any() and (stacks := next(shown, None)):
         foreign[stacks] = False
     for some in map(blocks.made_in, edges):

@@ -1,4 +1,4 @@
-"""Work on a log is done chapter by chapter. That bounds its memory, and a log that grows redoes only the last.
+"""Work on a log is done chapter by chapter. That bounds its memory, and a growing log redoes only the last.
 
 A growing log's chapters get shorter towards its end, and are joined as they fill:
 
@@ -9,9 +9,12 @@ Where they part depends on the log's length alone, so the results don't depend o
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
 from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from memviz.base import columns
 
@@ -46,7 +49,7 @@ class Chapters:
     def is_growing(self) -> bool:
         return self._kept is not None
 
-    def shelf(self, key: Hashable) -> Any:
+    def shelf(self, key: Hashable) -> AbstractContextManager[dict[Any, Any]]:
         return (self._kept or Kept()).shelf(key)
 
     def parts(self, first: int = 0, stop: int | None = None, *, batches: int = 1) -> list[slice]:
@@ -83,3 +86,19 @@ class Chapters:
                         columns.let_go()
                 value = shelf[ends][1]
             yield value
+
+    def column(
+        self, key: Hashable, dtype: DTypeLike, make: Callable[[slice, NDArray[Any]], Any]
+    ) -> NDArray[Any]:
+        """Rows that are only ever added to: `make` is given new events, and the rows so far.
+
+        A later log's rows may follow this one's.
+        """
+        with self.shelf(key) as shelf:
+            done, length, rows = shelf.get("column", (0, 0, np.empty(0, dtype)))
+            if done < self._count:
+                new = make(slice(done, self._count), rows[:length])
+                rows = columns.with_room(rows, length + len(new))
+                rows[length : (length := length + len(new))] = new
+                shelf["column"] = self._count, length, rows
+        return np.asarray(rows[:length])

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.analysis.spans import Blocks
 from memviz.dashboard.catalog import Catalog
 from memviz.dashboard.study import Study
 from memviz.dashboard.view import View
@@ -72,11 +73,16 @@ class Page:
         if site is None:
             return np.empty(0, np.intp)
 
-        def find() -> NDArray[np.intp]:
-            blocks = analysis.blocks
-            return self._ranked(
-                np.flatnonzero((analysis.site_of(blocks.born) == site) & (blocks.device == device))
+        def among(blocks: Blocks) -> NDArray[np.intp]:
+            return np.compress(
+                (analysis.site_of(blocks.born) == site) & (blocks.device == device), blocks.ids
             )
+
+        def find() -> NDArray[np.intp]:
+            ids = analysis.blocks.by_birth(
+                "site", among, stamp=lambda part: (device, site, analysis.passes.stamp(part))
+            )
+            return self._ranked(np.concatenate([*ids]))
 
         return self.study.highlights.get(("site", device, site), find)
 
@@ -84,13 +90,13 @@ class Page:
         return self.study.once(("blocks", id(finding)), lambda: self._ranked(finding.blocks))
 
     def _ranked(self, ids: NDArray[np.intp]) -> NDArray[np.intp]:
-        return ids[np.argsort(~self.study.analysis.blocks.size[ids], kind="stable")]
+        return ids[np.argsort(~self.study.analysis.blocks[ids].size, kind="stable")]
 
     def inks(self) -> Inks:
         scene, view = self.scene, self.view
-        key = "inks", scene.device.number, view.colour, view.finding, view.site
-        return self.study.highlights.get(
-            key, lambda: Inks.of(scene.colouring(view.colour), self.highlighted())
+        key = "in order", scene.device.number, view.finding, view.site
+        return Inks(
+            scene.colouring(view.colour), self.study.highlights.get(key, lambda: np.sort(self.highlighted()))
         )
 
     def _span(self, axis: Axis) -> tuple[float, float] | None:

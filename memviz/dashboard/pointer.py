@@ -34,16 +34,12 @@ class Pointer:
         self.near: tuple[int, int] = first, last
 
     def _find(self, layer: str, reach: float = 0) -> int | None:
-        space = self.scene.space
-        low, high = (address / space.unit for address in address_range(self.scene, self.window))
-        address = high - min(max(self._down or 0, 0), 1) * (high - low)
-        found: int | None = getattr(space, layer).find(
-            self.event, address, reach * (high - low) / self.window.height
-        )
-        return found
+        low, high = address_range(self.scene, self.window)
+        height = high - min(max(self._down or 0, 0), 1) * (high - low)
+        return self.scene.space.find(layer, self.event, height, reach * (high - low) / self.window.height)
 
     def block(self) -> int | None:
-        return None if self._down is None else self._find("filed_blocks", _REACH_PIXELS)
+        return None if self._down is None else self._find("blocks", _REACH_PIXELS)
 
     def chosen(self) -> dict[str, Any]:
         """How a click here changes the view. On the timeline, an oom draws the click to itself."""
@@ -81,9 +77,9 @@ class Pointer:
         ]
 
     def _free_space(self) -> list[Node]:
-        if self._find("filed_segments") is None:
+        if self._find("segments") is None:
             return []
-        part = "cached" if self._find("filed_pinned") is None else "stranded"
+        part = "cached" if self._find("pinned") is None else "stranded"
         return [html.B(part_name(part)), html.P(MEANINGS[part])]
 
 

@@ -19,7 +19,7 @@ class Study:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.log, self.analysis = trace, trace.log, trace.analysis
         self._results, self._replays = Memo(64), Memo(2)
-        self.highlights = Memo(4)  # each has a byte or more for every block
+        self.highlights = Memo(4)  # each may list most of the blocks
 
     @classmethod
     def of(cls, log: EventLog) -> "Study":

@@ -89,7 +89,9 @@ class Evidence:
         if max(kinds) >= _A_HABIT or not (steps.cause == GROWTH_CAUSES.index("other_stream")).any():
             return bool(max(kinds) < _A_HABIT)
         late = (loop.first + loop.last) // 2 + 1, loop.last + 1
-        streams = self.analysis.blocks.by_birth("streams", lambda some: np.bincount(some.stream).nonzero()[0], *late)
+        streams = self.analysis.blocks.by_birth(
+            "streams", lambda some: np.bincount(some.stream).nonzero()[0], *late
+        )
         # With one stream left, the others' caches are abandoned.
         return len({stream for some in streams for stream in some.tolist()}) > 1
 

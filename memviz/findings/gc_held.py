@@ -47,7 +47,9 @@ def gc_held(evidence: Evidence) -> Iterator[Finding]:
     # A chapter's peak changes when a block that it saw is collected later.
     reach = np.minimum.accumulate(oldest[::-1])[::-1]
     parts = [part for part, born in zip(parts, reach, strict=True) if born < part.stop]
-    peaks = chapters.each(("collected", number), peak, parts, lambda part: len(collected(every[every.live_at(part.stop - 1)])))
+    peaks = chapters.each(
+        ("collected", number), peak, parts, lambda part: len(collected(every[every.live_at(part.stop - 1)]))
+    )
     event = max(peaks, key=lambda peak: peak.size).event
     held = collected(every[every.live_at(event)])
     size = total(held.size)

@@ -47,7 +47,7 @@ def _rises_to_the_end(pile: Pile) -> bool:
 
 def _leaks(pile: Pile) -> bool:
     loop = pile.loop
-    if pile.steps < FEWEST_STEPS or pile.is_built_whole or not _rises_to_the_end(pile):
+    if pile.steps < FEWEST_STEPS or not _rises_to_the_end(pile):
         return False
     # A loop that only collects, and then another: that is something being built, and then used.
     after = sum(
@@ -57,17 +57,13 @@ def _leaks(pile: Pile) -> bool:
     )
     if after and not pile.is_told and not (pile.is_a_by_product and 4 * after <= loop.last - loop.first):
         return False
-    return not pile.was_dropped_before or pile.outruns_its_drops
+    return (not pile.was_dropped_before or pile.outruns_its_drops) and pile.is_no_model
 
 
 def _accumulates(pile: Pile) -> bool:
-    if (
-        pile.rounds < (FEWEST_STEPS if pile.is_told else MANY_ROUNDS)
-        or pile.is_built_whole
-        or pile.is_consumed
-    ):
+    if pile.is_consumed or pile.rounds < (FEWEST_STEPS if pile.is_told else MANY_ROUNDS):
         return False
-    return pile.is_a_by_product or pile.is_dropped_soon
+    return pile.is_no_model and (pile.is_a_by_product or pile.is_dropped_soon)
 
 
 def _counting(pile: Pile) -> str:

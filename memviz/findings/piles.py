@@ -21,7 +21,7 @@ MANY_ROUNDS = 8  # without marks or passes, fewer may be anything
 
 _ORIGINS = 256  # the largest are tried
 _LOOK_AT = 100_000  # blocks or events, where a sample tells as much as all of them
-_LOOK_BACK = 4  # times a pile's age
+_LOOK_BACK = 4  # times as long as a pile took
 
 # Python's own syntax, never a name: an expression that makes a whole list, and a line that adds to one.
 _COMPREHENSION = re.compile(r"""(?:[^#'"]|'[^']*'|"[^"]*")*[^#'":] for [\w, ()]+ in """)
@@ -53,7 +53,9 @@ class Past:
         starts = list(map(self._start, self.piles))
         frees = Frees(log, blocks.partner, allocs, lifetimes, starts)
         parts = [part for part in blocks.chapters.parts(0, self.moment + 1) if part.stop > min(starts)]
-        lives = blocks.chapters.each(("lives", self.name), partial(longest_life, log.action, blocks.partner), parts)
+        lives = blocks.chapters.each(
+            ("lives", self.name), partial(longest_life, log.action, blocks.partner), parts
+        )
         for part, longest in zip(parts, lives, strict=True):
             counted = [start for start, life in zip(starts, lifetimes, strict=True) if life <= longest]
             if (first := max(min(counted, default=part.stop), part.start)) < part.stop:
@@ -62,7 +64,7 @@ class Past:
 
     def _start(self, pile: Blocks) -> int:
         """From when on its drops count."""
-        return max(self.moment - max(_LOOK_BACK * (self.moment - int(pile.born[0])), _LOOK_AT), 0)
+        return max(self.moment - max(_LOOK_BACK * int(pile.born[-1] - pile.born[0]), _LOOK_AT), 0)
 
     def dropped_but_live(self, pile: Blocks, event: int) -> int:
         """How many of a pile's drops were live after this event."""
@@ -145,6 +147,12 @@ class Pile:
                 return True
         return False
 
+    @property
+    def is_no_model(self) -> bool:
+        """Nor a model's layers, nor a few blocks by chance. It is costly to ask."""
+        has_rounds = self.is_told or self.rounds > FEWEST_STEPS
+        return has_rounds and not self.is_built_whole and not self.is_one_for_each_layer
+
     @cached_property
     def is_one_for_each_layer(self) -> bool:
         """Whether the loop goes through blocks that were there before it: as many as it has rounds, or a
@@ -201,7 +209,9 @@ class Pile:
     def is_joined(self) -> bool:
         """Whether a block of its whole size is made of it, as by a concatenation."""
         later = int(self.blocks.born[-1]), int(self.blocks.died.min()) + 1
-        sizes = self.evidence.analysis.blocks.by_birth("largest", lambda some: int(some.requested.max(initial=0)), *later)
+        sizes = self.evidence.analysis.blocks.by_birth(
+            "largest", lambda some: int(some.requested.max(initial=0)), *later
+        )
         return 2 * max(sizes, default=0) >= total(self.blocks.requested)
 
     @property
@@ -211,7 +221,7 @@ class Pile:
 
 
 def piles(evidence: Evidence, name: str, moment: int) -> Iterator[Pile]:
-    """Those that are live at this moment, the largest first. A model and its layers are none."""
+    """Those that are live at this moment, the largest first."""
     live = evidence.own(evidence.layout(moment).blocks)
     live = live[evidence.log.flags[live.born] & int(Flag.INITIAL) == 0]
     keys = _origin(live)
@@ -226,9 +236,7 @@ def piles(evidence: Evidence, name: str, moment: int) -> Iterator[Pile]:
         past.piles.append(blocks if blocks.freed[0] else blocks[~blocks.freed])
     for position, blocks in enumerate(past.piles):
         if loop := evidence.loop_at(int(blocks.born[len(blocks) // 2])):
-            pile = Pile(evidence, blocks, loop, moment, past, position)
-            if (pile.is_told or pile.rounds > FEWEST_STEPS) and not pile.is_one_for_each_layer:
-                yield pile
+            yield Pile(evidence, blocks, loop, moment, past, position)
 
 
 def joined(evidence: Evidence, some: list[Pile]) -> Blocks:

@@ -41,7 +41,7 @@ def _descending(problem: Problem, first: NDArray[Any], second: NDArray[Any]) -> 
 
 
 def _swapped(
-    problem: Problem, order: NDArray[np.intp], placement: Placement, random: np.random.Generator
+    problem: Problem, order: NDArray[np.intp], placement: Placement, random: "np.random.Generator"
 ) -> NDArray[np.intp]:
     turn = np.empty_like(order)
     turn[order] = np.arange(len(order))

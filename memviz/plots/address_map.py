@@ -1,11 +1,10 @@
 """Address against time: a rectangle a block, inside the segments that hold them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from memviz.analysis.spans import Blocks
 from memviz.plots.colouring import Colouring
 from memviz.plots.drawing import (
     CLEAR,
@@ -47,27 +46,29 @@ def painted_map(scene: Scene, window: Window, inks: Inks) -> Drawing:
 
 def standalone_map(scene: Scene, window: Window, colouring: Colouring) -> Drawing:
     """Shapes, which stay sharp on zoom, if they are few. If not, a picture whose largest blocks hover."""
-    space, start = scene.space, scene.analysis.start
-    rows = np.flatnonzero(space.blocks.died > start)
-    if len(rows) + len(space.segments.low) + len(space.pinned.low) > _MOST_SHAPES:
-        drawing = painted_map(scene, window, Inks.of(colouring))
-        low, high, born, died = space.blocks
+    shapes = scene.space.whole
+    blocks = scene.analysis.blocks[shapes.ids[shapes.blocks.died > scene.analysis.start]]
+    if len(blocks) + len(shapes.segments.low) + len(shapes.pinned.low) > _MOST_SHAPES:
+        drawing = painted_map(scene, window, Inks(colouring))
+        low, high, born, died = shapes.blocks
         areas = (high - low) * (window.axis.place(died) - window.axis.place(born))
-        largest = np.argsort(areas)[-_MOST_DESCRIBED:]
+        largest = scene.analysis.blocks[shapes.ids[np.argsort(areas)[-_MOST_DESCRIBED:]]]
         drawing.data.append(_blocks(scene, window, largest, {"color": CLEAR, "line": {"width": 0}}))
         return drawing
 
     drawing = _empty_map(scene, window)
-    if len(space.segments.low):
+    if len(shapes.segments.low):
         outline = {"width": 0.5, "color": faded(INK, 0.6)}
-        for part, boxes in (("cached", space.segments), ("stranded", space.pinned)):
+        for part, boxes in (("cached", shapes.segments), ("stranded", shapes.pinned)):
             style = {"marker": {"color": FILLS[part], "line": outline}, "hoverinfo": "skip"}
             drawing.data.append(_bars(scene, window, boxes) | style | keyed(part, FILLS[part]))
-    classes = colouring.classes[space.ids[rows]]
+    classes = colouring.classes(blocks)
     for number, (name, colour) in enumerate(zip(colouring.names, colouring.colours, strict=True)):
         if (classes == number).any():
             marker = {"color": colour, "line": {"width": 0.7, "color": colour}}  # the line shows tiny blocks
-            drawing.data.append(_blocks(scene, window, rows[classes == number], marker) | keyed(name, colour))
+            drawing.data.append(
+                _blocks(scene, window, blocks[classes == number], marker) | keyed(name, colour)
+            )
     drawing.data += oom_rules(scene, window, scene.space.top)
     return drawing
 
@@ -81,15 +82,14 @@ def _empty_map(scene: Scene, window: Window) -> Drawing:
 
 
 def _legend(scene: Scene, colouring: Colouring) -> Iterator[Json]:
-    if len(scene.space.segments.low):
+    if not scene.space.planned and (scene.analysis.segments.device == scene.device.number).any():
         yield from (swatch(part, FILLS[part]) for part in ("stranded", "cached"))
     yield from (swatch(colouring.names[at], colouring.colours[at]) for at in colouring.used)
 
 
-def _bars(scene: Scene, window: Window, boxes: Boxes, rows: Any = ...) -> Json:
-    left, right = window.axis.place(boxes.born[rows]), window.axis.place(boxes.died[rows])
-    low, size = boxes.low[rows], (boxes.high - boxes.low)[rows]
-    unit = float(scene.space.unit)
+def _bars(scene: Scene, window: Window, boxes: Boxes) -> Json:
+    left, right = window.axis.place(boxes.born), window.axis.place(boxes.died)
+    low, size, unit = boxes.low, boxes.high - boxes.low, float(scene.space.squeeze.unit)
     return {
         "type": "bar",
         "x": (left + right) / 2,
@@ -99,8 +99,8 @@ def _bars(scene: Scene, window: Window, boxes: Boxes, rows: Any = ...) -> Json:
     }
 
 
-def _blocks(scene: Scene, window: Window, rows: NDArray[np.intp], marker: Json) -> Json:
-    blocks, names = scene.analysis.blocks[scene.space.ids[rows]], scene.analysis.sites.short_names
+def _blocks(scene: Scene, window: Window, blocks: Blocks, marker: Json) -> Json:
+    names = scene.analysis.sites.short_names
     sites = scene.analysis.site_of(blocks.born).tolist()
     texts = [
         f"<b>{size_text(size)}</b> {literal(names[site])}<br>events {born:,} to "
@@ -109,5 +109,5 @@ def _blocks(scene: Scene, window: Window, rows: NDArray[np.intp], marker: Json) 
             blocks.size.tolist(), sites, blocks.born.tolist(), blocks.died.tolist(), strict=True
         )
     ]
-    bars = _bars(scene, window, scene.space.blocks, rows)
+    bars = _bars(scene, window, scene.space.boxes(blocks))
     return bars | {"marker": marker, "hovertext": texts, "hoverinfo": "text"}

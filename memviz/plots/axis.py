@@ -95,8 +95,15 @@ class TimeAxis(Axis):
 
 def steady_times(analysis: Analysis) -> NDArray[Any]:
     """Times that never run backwards, which those of several threads may."""
-    times = analysis.log.time_ns
-    return np.maximum.accumulate(times) if (times[1:] < times[:-1]).any() else times
+    times, chapters = analysis.log.time_ns, analysis.log.chapters
+
+    def steady(part: slice, before: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.maximum.accumulate(np.append(before[-1:], times[part]))[len(before[-1:]) :]
+
+    falls = chapters.each(
+        "time falls", lambda part: (np.diff(times[max(part.start - 1, 0) : part.stop]) < 0).any()
+    )
+    return chapters.column("steady times", np.int64, steady)[: len(times)] if any(falls) else times
 
 
 def has_time(analysis: Analysis) -> bool:

@@ -223,7 +223,7 @@ class PoolPlot:
     def _blocks(self, flow: _Flow, pieces: _Pieces) -> Iterator[Json]:
         pieces, colouring = pieces.take(pieces.kind == _BLOCK), self.colouring
         ids = self.layout.blocks.ids[pieces.block]
-        classes = colouring.classes[ids]
+        classes = colouring.classes(self.scene.analysis.blocks[ids])
         for number in np.unique(classes).tolist():
             blocks, colour = pieces.take(classes == number), colouring.colours[number]
             sites = self._sites(blocks.block)

@@ -20,14 +20,22 @@ cdef class Pyramid:
     cdef vector[vector[Best]] levels  # each holds the best of every FAN entries of the one below
 
     def __init__(self, const uint64_t[::1] values, bint lowest=False):
+        self.values, self.flip = values[:0], ~<uint64_t>0 if lowest else 0
+        self.extend(values)
+
+    def extend(self, const uint64_t[::1] values):
         cdef int64_t at, count = values.shape[0]
-        cdef int level = 0
-        self.values, self.flip = values, ~<uint64_t>0 if lowest else 0
+        cdef size_t level = 0
+        if count < self.values.shape[0]:
+            return
+        self.values = values
         while count >= FAN:
             count //= FAN
-            self.levels.push_back(vector[Best](count))
-            for at in range(count):
-                self.levels[level][at] = self.scan(level, at * FAN, (at + 1) * FAN, Best(0, -1))
+            self.levels.resize(max(self.levels.size(), level + 1))
+            if self.levels[level].empty():
+                self.levels[level].reserve(count)
+            for at in range(self.levels[level].size(), count):
+                self.levels[level].push_back(self.scan(level, at * FAN, (at + 1) * FAN, Best(0, -1)))
             level += 1
 
     cdef inline Best scan(self, int level, int64_t start, int64_t stop, Best best) noexcept nogil:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.analysis.spans import Blocks
 from memviz.base.terms import PART_COLOURS
 from memviz.plots.colouring import Colouring
 from memviz.plots.drawing import CACHED_OPACITY, rgb
-from memviz.plots.rectangles import Brush, Canvas
+from memviz.plots.rectangles import Canvas
 from memviz.plots.scene import Scene, Window
 
 # Places in the palette. A class of blocks has four: plain or dimmed, each with a darker edge after it.
@@ -23,16 +24,17 @@ _WIDEST_COLUMN = 6  # pixels
 
 
 class Inks(NamedTuple):
-    of_block: NDArray[np.uint8]
     colouring: Colouring
+    highlighted: NDArray[np.intp] = np.empty(0, np.intp)  # ids, in rising order
 
-    @classmethod
-    def of(cls, colouring: Colouring, highlighted: NDArray[np.intp] | None = None) -> "Inks":
-        inks = (colouring.classes * _INKS_A_CLASS + FIRST_CLASS).astype(np.uint8)
-        if highlighted is not None and len(highlighted):
-            inks += _DIMMED
-            inks[highlighted] -= _DIMMED
-        return cls(inks, colouring)
+    def of(self, blocks: Blocks) -> NDArray[np.uint8]:
+        inks, chosen = (
+            self.colouring.classes(blocks) * np.uint8(_INKS_A_CLASS) + FIRST_CLASS,
+            self.highlighted,
+        )
+        if len(chosen):
+            inks[chosen[chosen.searchsorted(blocks.ids) % len(chosen)] != blocks.ids] += _DIMMED
+        return inks
 
     def palette(self) -> bytes:
         """Red, green, blue and opacity of each ink."""
@@ -68,15 +70,24 @@ def paint(scene: Scene, window: Window, inks: Inks) -> tuple[NDArray[np.uint8], 
 
     Each column is the exact state at one moment: that of its events at which most was requested.
     """
-    space, edges = scene.space, column_edges(window)
-    low, high = (address / space.unit for address in address_range(scene, window))
-    canvas = Canvas(scene.series.busiest(edges).astype(np.int32), low, high, window.height)
-    space.filed_segments.paint(canvas, Brush(CACHED))
-    space.filed_pinned.paint(canvas, Brush(STRANDED))
-    space.filed_segments.paint(canvas, Brush(0, edge=OUTLINE))
-    brush = Brush(inks.of_block, _EDGE, tips=space.rounding, tip_ink=ROUNDING, hairlines=True)
-    every_address = space.filed_blocks.paint(canvas, brush)
-    return canvas.pixels, not every_address or bool(np.diff(edges).max() > 1)
+    space, edges, (low, high) = scene.space, column_edges(window), address_range(scene, window)
+    events, pitch = scene.series.busiest(edges).astype(np.int32), (high - low) / window.height
+    heights = np.concatenate([[low], low + (np.arange(window.height) + 0.5) * pitch, [high]])
+    canvases = [
+        (sheet, Canvas(events[columns], *lens(heights), sheet.squeeze.unit / pitch))
+        for sheet, lens in zip(space.sheets, space.lenses, strict=True)
+        if len(events[columns := slice(*events.searchsorted([sheet.events.start, sheet.events.stop]))])
+    ]
+    every_address = all(sheet.blocks.are_few(canvas) for sheet, canvas in canvases)
+    for sheet, canvas in canvases:
+        segments, blocks = sheet.segments.show(canvas), sheet.blocks.show(canvas, hairlines=every_address)
+        segments.paint(CACHED)
+        sheet.pinned.show(canvas).paint(STRANDED)
+        segments.paint(0, edge=OUTLINE)
+        tips = space.rounding(scene.analysis.blocks[blocks.ids(only_tall=True)]) / sheet.squeeze.unit
+        blocks.paint(inks.of(scene.analysis.blocks[blocks.ids()]), _EDGE, tips, ROUNDING)
+    pixels = np.hstack([canvas.pixels for _, canvas in canvases])
+    return pixels, not every_address or bool(np.diff(edges).max() > 1)
 
 
 def as_png(pixels: NDArray[np.uint8], inks: Inks) -> str:

@@ -2,27 +2,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 class Canvas:
-    """Column i shows the moment after `events[i]`, which must not fall. Row 0 is at address `high`."""
+    """Column i shows the moment after `events[i]`, which must not fall.
+
+    `heights` rise: the bottom's address, that of each row's middle from the last row up, and the top's.
+    A row that is `lacking` lies in a seam, where nothing is. `scale` is in pixels an address.
+    """
 
     pixels: NDArray[np.uint8]
 
-    def __init__(self, events: NDArray[np.int32], low: float, high: float, height: int) -> None: ...
-
-class Brush:
-    """`ink` is one for all, or one for each id; 0 paints nothing. Edges get the ink plus `edge`.
-
-    `tips` gives for each id how much of its top gets `tip_ink`. With `hairlines`, rectangles thinner
-    than a pixel get a whole one, as long as they are too few to hide what lies between them.
-    """
-
     def __init__(
         self,
-        ink: int | NDArray[np.uint8],
-        edge: int = 0,
-        tips: NDArray[np.uint64] | None = None,
-        tip_ink: int = 0,
-        hairlines: bool = False,
+        events: NDArray[np.int32],
+        heights: NDArray[np.float64],
+        lacking: NDArray[np.bool_],
+        scale: float,
     ) -> None: ...
+
+class Shown:
+    """The rectangles that reach a canvas's pixels."""
+
+    def ids(self, only_tall: bool = False) -> NDArray[np.intp]: ...
+    def paint(
+        self,
+        inks: int | NDArray[np.uint8],
+        edge: int = 0,
+        tips: NDArray[np.float64] | None = None,
+        tip_ink: int = 0,
+    ) -> None:
+        """`inks` is one for all, or one for each of `ids`; 0 paints nothing. Edges get the ink plus `edge`.
+
+        `tips` gives for each tall one how much of its top gets `tip_ink`.
+        """
 
 class Rectangles:
     """Rows are in order of birth, and addresses below 2**62."""
@@ -35,8 +45,11 @@ class Rectangles:
         died: NDArray[np.int32],
         ids: NDArray[np.int32],
     ) -> None: ...
-    def paint(self, canvas: Canvas, brush: Brush) -> bool:
-        """False if there were too many to look at all, so that each row shows the address at its middle."""
+    def are_few(self, canvas: Canvas) -> bool:
+        """Whether hairlines would leave room to see what lies between them."""
+
+    def show(self, canvas: Canvas, hairlines: bool = False) -> Shown:
+        """Each row shows the address at its middle. With `hairlines`, what is thinner gets a whole row."""
 
     def find(self, event: int, address: float, reach: float) -> int | None:
         """The id of the rectangle at this point, or else of the nearest within `reach` of the address."""

@@ -30,7 +30,8 @@ cdef struct Rectangle:
 cdef struct Extent:
     uint64_t low, high
 
-cdef struct Pixels:
+cdef struct Box:  # a rectangle, and its pixels
+    const Rectangle* shape
     int top, bottom, left, right
 
 
@@ -52,15 +53,18 @@ cdef class Canvas:
     cdef readonly object pixels
     cdef uint8_t[:, ::1] ink
     cdef const int32_t[::1] events
+    cdef const double[::1] middles, seams
     cdef vector[int] columns
     cdef int width, height, shift
     cdef double low, high, scale
 
-    def __init__(self, const int32_t[::1] events, double low, double high, int height):
+    def __init__(self, const int32_t[::1] events, heights, lacking, double scale):
         cdef int bucket, column = 0
-        self.events, self.low, self.high = events, low, high
-        self.width, self.height, self.scale = events.shape[0], height, height / (high - low)
-        self.ink = self.pixels = np.zeros((height, self.width), np.uint8)
+        self.events, self.low, self.high, self.scale = events, heights[0], heights[len(heights) - 1], scale
+        # A row in a seam is above what ends there, and below what starts there.
+        self.middles, self.seams = heights[1:len(heights) - 1], (heights - 0.5 * lacking)[1:len(heights) - 1]
+        self.width, self.height = events.shape[0], self.middles.shape[0]
+        self.ink = self.pixels = np.zeros((self.height, self.width), np.uint8)
         self.shift = bit_length((events[self.width - 1] - events[0]) // BUCKETS)
         for bucket in range(BUCKETS):
             while column < self.width and events[column] - events[0] < <int64_t>bucket << self.shift:
@@ -77,8 +81,16 @@ cdef class Canvas:
             column += 1
         return column
 
-    cdef inline int rows_above(self, double address) noexcept nogil:
-        return <int>min(max((self.high - address) * self.scale + 0.5, 0.0), <double>self.height)
+    cdef inline int rows_above(self, const double* heights, double address, int least, int most) noexcept nogil:
+        """It is known to be from `least` to `most`."""
+        heights += self.height
+        return heights - lower_bound(heights - most, heights - least, address)
+
+    cdef inline Box rows_of(self, Extent extent, Box within) noexcept nogil:
+        cdef Box box = within
+        box.top = self.rows_above(&self.middles[0], extent.high, within.top, within.bottom)
+        box.bottom = self.rows_above(&self.seams[0], extent.low, box.top, within.bottom)
+        return box
 
     cdef inline void fill(self, int top, int bottom, int left, int right, uint8_t ink) noexcept nogil:
         cdef int row
@@ -90,36 +102,43 @@ cdef class Canvas:
                 memset(&self.ink[row, left], ink, right - left)
 
 
-cdef class Brush:
-    cdef const uint8_t[::1] inks
-    cdef const uint64_t[::1] tips
-    cdef uint8_t ink, edge, tip_ink
-    cdef bint each, tipped, hairlines
+cdef class Shown:
+    cdef Canvas canvas
+    cdef Rectangles owner  # of the shapes
+    cdef vector[Box] boxes
 
-    def __init__(self, ink, uint8_t edge=0, tips=None, uint8_t tip_ink=0, bint hairlines=False):
-        self.each, self.tipped = not isinstance(ink, int), tips is not None
-        self.edge, self.tips, self.tip_ink, self.hairlines = edge, tips, tip_ink, hairlines
-        if self.each:
-            self.inks = ink
-        else:
-            self.ink = ink
+    cdef inline bint is_tall(self, const Rectangle* shape) noexcept nogil:
+        return (shape.high - shape.low) * self.canvas.scale >= EDGED
 
-    cdef inline void paint(self, Canvas canvas, const Rectangle* shape, Pixels at) noexcept nogil:
-        cdef uint8_t ink = self.inks[shape.id] if self.each else self.ink
-        cdef bint tall = (shape.high - shape.low) * canvas.scale >= EDGED
-        if ink:
-            canvas.fill(at.top, at.bottom, at.left, at.right, ink)
-        if tall and self.tipped:
-            canvas.fill(
-                at.top, canvas.rows_above(shape.high - self.tips[shape.id]), at.left, at.right, self.tip_ink
-            )
-        if not (tall and self.edge and at.right - at.left >= EDGED):
-            return
-        ink += self.edge
-        if shape.high <= canvas.high:
-            canvas.fill(at.top, at.top + 1, at.left, at.right, ink)
-        if at.left:
-            canvas.fill(at.top, at.bottom, at.left, at.left + 1, ink)
+    def ids(self, bint only_tall=False):
+        cdef Py_ssize_t[::1] ids = np.empty(self.boxes.size(), np.intp)
+        cdef Py_ssize_t count = 0
+        for box in self.boxes:
+            ids[count] = box.shape.id
+            count += not only_tall or self.is_tall(box.shape)
+        return ids.base[:count]
+
+    def paint(self, inks, uint8_t edge=0, const double[::1] tips=None, uint8_t tip_ink=0):
+        cdef const uint8_t[:] each = np.broadcast_to(np.asarray(inks, np.uint8), self.boxes.size())
+        cdef Canvas canvas = self.canvas
+        cdef size_t at, tall = 0
+        cdef int tip
+        cdef Box box
+        for at in range(self.boxes.size()):
+            box = self.boxes[at]
+            if each[at]:
+                canvas.fill(box.top, box.bottom, box.left, box.right, each[at])
+            if not self.is_tall(box.shape):
+                continue
+            if tips is not None:
+                tip = canvas.rows_above(&canvas.middles[0], box.shape.high - tips[tall], box.top, box.bottom)
+                canvas.fill(box.top, tip, box.left, box.right, tip_ink)
+            tall += 1
+            if edge and (box.right - box.left >= EDGED or box.right - box.left == canvas.width):
+                if box.shape.high <= canvas.high:
+                    canvas.fill(box.top, box.top + 1, box.left, box.right, each[at] + edge)
+                if box.left:
+                    canvas.fill(box.top, box.bottom, box.left, box.left + 1, each[at] + edge)
 
 
 cdef class Rectangles:
@@ -172,55 +191,61 @@ cdef class Rectangles:
                 stop = middle
         return at
 
-    cdef void paint_node(self, Canvas canvas, Brush brush, int64_t node, bint hairlines) noexcept nogil:
+    cdef int show_node(self, Canvas canvas, int64_t node, bint hairlines, vector[Box]& boxes) except -1 nogil:
         cdef int64_t at = self.starts[node], stop = self.starts[node + 1]
         cdef const Rectangle* shape
-        cdef Pixels box
-        cdef Extent extent = self.extents[node]
-        if not hairlines and canvas.rows_above(extent.high) == canvas.rows_above(extent.low):
-            return
-        box.right = 0
-        while box.right < canvas.width:
-            at = self.outliving(at, stop, canvas.events[box.right])
+        cdef Box box, whole = canvas.rows_of(self.extents[node], Box(NULL, 0, canvas.height, 0, 0))
+        cdef int right = 0
+        while right < canvas.width and (hairlines or whole.top < whole.bottom):
+            at = self.outliving(at, stop, canvas.events[right])
             if at == stop:
-                return
+                break
             shape = &self.shapes[at]
-            box.left = canvas.column_from(shape.born, box.right)
-            box.right = canvas.column_from(shape.died, box.left)
-            box.top, box.bottom = canvas.rows_above(shape.high), canvas.rows_above(shape.low)
+            box = canvas.rows_of(Extent(shape.low, shape.high), whole)
+            box.shape, box.left = shape, canvas.column_from(shape.born, right)
+            box.right = right = canvas.column_from(shape.died, box.left)
             if hairlines and box.top == box.bottom and shape.high > canvas.low and shape.low < canvas.high:
                 box.top = min(box.top, canvas.height - 1)
                 box.bottom = box.top + 1
             if box.left < box.right and box.top < box.bottom:
-                brush.paint(canvas, shape, box)
+                boxes.push_back(box)
             at += 1
+        return 0
 
-    def paint(self, Canvas canvas, Brush brush):
+    def are_few(self, Canvas canvas):
+        cdef vector[int64_t] nodes
+        return self.find_nodes(canvas.low, canvas.high, None, canvas.height, nodes)
+
+    def show(self, Canvas canvas, bint hairlines=False):
         cdef vector[int64_t] nodes
         cdef int64_t node
-        cdef bint sparse = self.find_nodes(canvas.low, canvas.high, 0, canvas.height, nodes)
-        if not sparse:
-            nodes.clear()
-            self.find_nodes(canvas.low, canvas.high, 1 / canvas.scale, LEVELS * 4 * canvas.height, nodes)
+        cdef Shown shown = Shown()
+        shown.canvas, shown.owner = canvas, self
+        self.find_nodes(canvas.low, canvas.high, None if hairlines else canvas, self.keys.size(), nodes)
         with nogil:
             for node in nodes:
-                self.paint_node(canvas, brush, node, sparse and brush.hairlines)
-        return sparse
+                self.show_node(canvas, node, hairlines, shown.boxes)
+        return shown
 
-    cdef bint find_nodes(self, double low, double high, double pitch, size_t most, vector[int64_t]& nodes):
+    cdef bint find_nodes(self, double low, double high, Canvas canvas, size_t most, vector[int64_t]& nodes):
         """Nodes between two addresses, wide ones first; false if there are over `most`.
 
-        With a pitch, only those that hold the middle of a row of pixels of that height.
+        With a canvas, only those that hold the middle of one of its rows.
         """
-        cdef int level
+        cdef int level, row
         cdef int64_t node, stop
         cdef double size, start, middle
         for level in range(LEVELS, -1, -1):
-            size = 2.0 ** level
+            size, row = 2.0 ** level, 0
             node, stop = self.node_from(level, low), self.node_from(level, ceil(high / size) * size)
             while node < stop:
-                start = (self.keys[node] - node_key(level, 0)) * size
-                middle = low + (ceil((start - low) / pitch - 0.5) + 0.5) * pitch if pitch else start
+                middle = start = (self.keys[node] - node_key(level, 0)) * size
+                if canvas is not None:
+                    while row < canvas.height and canvas.middles[row] < start:
+                        row += 1
+                    if row == canvas.height:
+                        break
+                    middle = canvas.middles[row]
                 if middle <= start + size:
                     nodes.push_back(node)
                     if nodes.size() > most:
@@ -235,8 +260,8 @@ cdef class Rectangles:
         cdef int64_t node, at, found = -1
         cdef double distance, nearest = reach
         cdef const Rectangle* shape
-        self.find_nodes(floor(address), floor(address) + max(1.0, address / 2 ** 50), 0, LEVELS + 1, nodes)
-        self.find_nodes(address - reach, address + reach, 0, 1024, nodes)
+        self.find_nodes(floor(address), floor(address) + max(1.0, address / 2 ** 50), None, LEVELS + 1, nodes)
+        self.find_nodes(address - reach, address + reach, None, 1024, nodes)
         for node in nodes:
             at = self.outliving(self.starts[node], self.starts[node + 1], event)
             if at == self.starts[node + 1] or self.shapes[at].born > event:

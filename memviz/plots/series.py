@@ -1,6 +1,7 @@
 """One device's figures over a run, reduced to the events that a picture of some width must show."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +19,22 @@ class Series:
 
     def __init__(self, analysis: Analysis, device: Device) -> None:
         log, self._device, self._start = analysis.log, device, analysis.start
-        self._figures, self._events = analysis.timeline(), None
+        self._chapters, self._figures, self._events = analysis.chapters, analysis.timeline(), None
         if any(pool.device != device.number for pool in log.pools):
-            mine = np.flatnonzero(log.device_of(slice(None)) == device.number)
-            self._events = np.append(-1, mine)
-            self._figures = self._figures[self._events]
-            for column in vars(self._figures).values():
-                column[0] = 0
+            events = self._chapters.column(
+                ("events", device.number), np.int64, lambda part, _: self._own(part)
+            )
+            self._events = events[: events.searchsorted(len(log))]
+
+    def _own(self, part: slice) -> NDArray[np.int64]:
+        mine = np.flatnonzero(self._device.log.device_of(part) == self._device.number) + part.start
+        return mine if part.start else np.append(-1, mine)
+
+    def _just_after(self, own: NDArray[np.int64]) -> Timeline:
+        figures = self._figures[own]
+        for column in vars(figures).values():
+            column[own < 0] = 0
+        return figures
 
     def _rows(self, events: NDArray[np.int64]) -> NDArray[np.int64]:
         return events if self._events is None else self._events.searchsorted(events, "right") - 1
@@ -41,31 +51,48 @@ class Series:
         return max(int(events[min(max(row + steps, 1), len(events) - 1)]), self._start)
 
     def after(self, events: NDArray[np.int64]) -> Timeline:
-        return self._figures[self._rows(events)]
+        return self._just_after(self._events_of(self._rows(events)))
 
     def at(self, event: int) -> Figures:
         values = [int(column[0]) for column in vars(self.after(np.array([event]))).values()]
         return self._device.figures(event, values)
 
+    def _column(self, name: str) -> NDArray[np.uint64]:
+        """As unsigned numbers: floats from 0 up sort as their bits do."""
+
+        def values(part: slice, _: object) -> Any:
+            figures = self._figures[part] if self._events is None else self._just_after(self._own(part))
+            return getattr(figures, name).view(np.uint64)
+
+        stored: NDArray[np.uint64] | None = vars(self._figures).get(name) if self._events is None else None
+        return (
+            self._chapters.column((name, self._device.number), np.uint64, values)
+            if stored is None
+            else stored
+        )
+
+    def _pyramids(self, name: str, *lowest: bool) -> list[Pyramid]:
+        column = self._column(name)
+        with self._chapters.shelf(("pyramids", name, self._device.number)) as shelf:
+            for each in lowest:
+                shelf.setdefault(each, Pyramid(column[:0], each)).extend(column)
+            return [shelf[each] for each in lowest]
+
     @cached_property
-    def _most_requested(self) -> Pyramid:
-        return Pyramid(self._figures.requested)
+    def _requested(self) -> list[Pyramid]:
+        return self._pyramids("requested", False, True)
 
     @cached_property
     def _extremes(self) -> list[Pyramid]:
-        figures = self._figures
-        lowest = Pyramid(figures.requested, lowest=True)
-        return [self._most_requested, lowest, Pyramid(figures.reserved), Pyramid(figures.stranded)]
+        return [*self._requested, *self._pyramids("reserved", False), *self._pyramids("stranded", False)]
 
     @cached_property
     def _extremes_of_holes(self) -> list[Pyramid]:
-        in_order = self._figures.fragmentation.view(np.uint64)  # floats from 0 up sort as their bits do
-        columns = in_order, self._figures.largest_free
-        return [Pyramid(column, lowest) for column in columns for lowest in (False, True)]
+        return [*self._pyramids("fragmentation", False, True), *self._pyramids("largest_free", False, True)]
 
     def busiest(self, edges: NDArray[np.int64]) -> NDArray[np.int64]:
         """Between each event and the next of `edges`, the one after which most is requested."""
-        return np.maximum(self._events_of(self._most_requested.pick(self._rows(edges))), edges[:-1])
+        return np.maximum(self._events_of(self._requested[0].pick(self._rows(edges))), edges[:-1])
 
     def telling(self, edges: NDArray[np.int64], *, holes: bool = False) -> tuple[NDArray[np.int64], bool]:
         """Events from the first of `edges` to the last, and whether any were left out.

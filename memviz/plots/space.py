@@ -1,20 +1,26 @@
-"""A device's address space with what it never used squeezed out, and all that ever lay in it."""
+"""A device's address space with what it never used squeezed out, and all that ever lay in it.
+
+Each chapter of the log is filed on a sheet with a squeeze of its own, so a pool that grows moves none.
+"""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
-from memviz.analysis.figures import total
+from memviz.analysis.spans import Blocks
 from memviz.events import Action
 from memviz.planning import plan
 from memviz.plots.occupancy import pinned_spells
 from memviz.plots.rectangles import Rectangles
+from memviz.plots.squeeze import Lens, Ranges, Squeeze
 
-_ADDRESS_BITS = 61  # what Rectangles can file, with room for a last page that is only partly mapped
+_BATCHES_A_SHEET = (
+    4  # of a growing log: more make a longer pause when they are joined, fewer a slower picture
+)
 
 
 class Boxes(NamedTuple):
@@ -25,107 +31,100 @@ class Boxes(NamedTuple):
     born: NDArray[np.int32]
     died: NDArray[np.int32]
 
-    @classmethod
-    def unplaced(cls, born: NDArray[np.int32], died: NDArray[np.int32]) -> "Boxes":
-        return cls(np.zeros(len(born), np.uint64), np.zeros(len(born), np.uint64), born, died)
-
-    def filed(self, ids: NDArray[Any] | None = None) -> Rectangles:
+    def filed(self, ids: NDArray[np.intp] | None = None) -> Rectangles:
         return Rectangles(*self, (np.arange(len(self.low)) if ids is None else ids).astype(np.int32))
 
 
-class _Ranges(NamedTuple):
-    address: NDArray[np.uint64]
-    size: NDArray[np.uint64]
+class Shapes(NamedTuple):
+    """All that is in a stretch of the run, cut off at its ends."""
 
-    def take(self, rows: Any) -> "_Ranges":
-        return _Ranges(self.address[rows], self.size[rows])
-
-    def merged(self) -> "_Ranges":
-        """The runs of addresses that these cover, in order."""
-        address, size = self.take(np.argsort(self.address))
-        reach = np.maximum.accumulate(address + size)
-        starts, ends = np.ones((2, len(address)), bool)
-        starts[1:] = ends[:-1] = address[1:] > reach[:-1]
-        return _Ranges(address[starts], reach[ends] - address[starts])
-
-    def run_of(self, address: NDArray[np.uint64]) -> NDArray[np.intp]:
-        return self.address.searchsorted(address, "right") - 1
+    squeeze: Squeeze
+    segments: Boxes
+    pinned: Boxes
+    blocks: Boxes
+    ids: NDArray[np.intp]  # of the blocks
 
 
-def _runs_in_use(segments: _Ranges, blocks: _Ranges) -> _Ranges:
-    runs = segments.merged()
-    ends = np.append(runs.address + runs.size, np.uint64(0))
-    outside = blocks.take(blocks.address + np.maximum(blocks.size, 1) > ends[runs.run_of(blocks.address)])
-    return _Ranges(*map(np.concatenate, zip(runs, outside, strict=True))).merged()
-
-
-def _by_pool(pools: NDArray[np.uint16], count: int) -> list[Any]:
-    if count == 1:
-        return [slice(None)]
-    return np.split(np.argsort(pools, kind="stable"), np.cumsum(np.bincount(pools, minlength=count))[:-1])
+class Sheet(NamedTuple):
+    events: slice
+    squeeze: Squeeze
+    segments: Rectangles
+    pinned: Rectangles
+    blocks: Rectangles
 
 
 class Space:
-    """Pools lie one above another. Heights count in `unit` bytes, which is 1 unless they pass 2**61.
-
-    A trace with no addresses is laid out by a quick plan. That raises MemvizError if there is none.
-    """
+    """A trace with no addresses is laid out by a quick plan. That raises MemvizError if there is none."""
 
     def __init__(self, analysis: Analysis, device: Device) -> None:
-        log, blocks, segments = analysis.log, analysis.blocks, analysis.segments
-        self.planned = not log.meta.addressed
-        if len(analysis.devices) > 1:
-            blocks = blocks[blocks.device == device.number]
-        rows = np.flatnonzero((segments.device == device.number) & log.meta.addressed)
-        if self.planned:
-            blocks = blocks[blocks.requested > 0]
-            layout = plan(analysis, "greedy", device=device.number).log
-            placed = _Ranges(layout.address, layout.size).take(layout.where(Action.ALLOC))
-        else:
-            placed = _Ranges(blocks.address, blocks.size)
-        mapped, count = _Ranges(segments.address, segments.size).take(rows), len(log.pools)
-        self.ids = blocks.ids
-        self.blocks = Boxes.unplaced(blocks.born, blocks.died)
-        self.segments = Boxes.unplaced(segments.born[rows], segments.died[rows])
-        pools = zip(_by_pool(segments.pool[rows], count), _by_pool(blocks.pool, count), strict=True)
-        self._squeeze(mapped, placed, [(..., ...)] if self.planned else list(pools))
-        pages = np.array([pool.page_size // self.unit for pool in log.pools], np.uint64)
-        self.pinned = Boxes(*pinned_spells(self.segments, pages[segments.pool[rows]], self.blocks))
-        self.rounding = np.zeros(len(analysis.blocks), np.uint64)  # by block id
-        self.rounding[self.ids] = (placed.size - blocks.requested) // self.unit
-
-    def _squeeze(self, segments: _Ranges, blocks: _Ranges, pools: list[tuple[Any, Any]]) -> None:
-        used = [_runs_in_use(segments.take(mapped), blocks.take(placed)) for mapped, placed in pools]
-        shift = max(sum(total(runs.size) for runs in used).bit_length() - _ADDRESS_BITS, 0)
-        self.unit, self.height = 2**shift, 0
-        for runs, (mapped, placed) in zip(used, pools, strict=True):
-            floors = np.cumsum(np.append(np.uint64(self.height), runs.size >> shift))
-            for boxes, ranges, rows in ((self.segments, segments, mapped), (self.blocks, blocks, placed)):
-                address, size = ranges.take(rows)
-                run = runs.run_of(address)
-                low = floors[run] + ((address - runs.address[run]) >> shift)
-                boxes.low[rows], boxes.high[rows] = low, low + (size >> shift)
-            self.height = int(floors[-1])
-
-    @property
-    def top(self) -> float:
-        """In bytes."""
-        return float(max(self.height, 1) * self.unit)
-
-    def rows_of(self, ids: NDArray[Any]) -> NDArray[np.intp]:
-        """The rows in `blocks` of those of these ids that are in this space."""
-        rows = self.ids.searchsorted(ids)
-        inside = rows < len(self.ids)
-        return np.compress(self.ids[rows[inside]] == ids[inside], rows[inside])
+        self._analysis, self._device, chapters = analysis, device.number, analysis.chapters
+        self.planned = not analysis.log.meta.addressed
+        parts = [slice(0, len(analysis.log))]
+        if chapters.is_growing and not self.planned:
+            parts = chapters.parts(batches=_BATCHES_A_SHEET)
+        self.sheets = list(chapters.each(("sheets", device.number), self._sheet, parts))
+        self.squeeze = Squeeze(sheet.squeeze.runs for sheet in self.sheets)
+        self.lenses = [Lens(self.squeeze, sheet.squeeze) for sheet in self.sheets]
+        self.top = float(max(self.squeeze.height, 1) * self.squeeze.unit)  # in bytes
 
     @cached_property
-    def filed_blocks(self) -> Rectangles:
-        return self.blocks.filed(self.ids)
+    def _plan(self) -> tuple[NDArray[np.intp], Ranges]:
+        layout, blocks = plan(self._analysis, "greedy", device=self._device).log, self._analysis.blocks
+        placed = Ranges(np.zeros(len(layout), np.uint16), layout.address, layout.size)
+        ids = np.flatnonzero((blocks.device == self._device) & (blocks.requested > 0))
+        return ids, placed.take(layout.where(Action.ALLOC))
+
+    def _ranges(self, blocks: Blocks) -> tuple[Blocks, Ranges]:
+        """Of those that are in this space."""
+        if len(self._analysis.devices) > 1:
+            blocks = blocks[blocks.device == self._device]
+        if not self.planned:
+            return blocks, Ranges(blocks.pool, blocks.address, blocks.size)
+        blocks, (ids, ranges) = blocks[blocks.requested > 0], self._plan
+        return blocks, ranges.take(ids.searchsorted(blocks.ids))
+
+    def rounding(self, blocks: Blocks) -> NDArray[np.uint64]:
+        """The bytes of each block's height that were not asked for."""
+        return self._ranges(blocks)[1].size - blocks.requested
+
+    def boxes(self, blocks: Blocks) -> Boxes:
+        """Of those that are in this space."""
+        blocks, ranges = self._ranges(blocks)
+        return Boxes(*self.squeeze.place(ranges), blocks.born, blocks.died)
 
     @cached_property
-    def filed_segments(self) -> Rectangles:
-        return self.segments.filed()
+    def whole(self) -> Shapes:
+        return self._shapes(slice(0, len(self._analysis.log)))
 
-    @cached_property
-    def filed_pinned(self) -> Rectangles:
-        return self.pinned.filed()
+    def _shapes(self, part: slice) -> Shapes:
+        log, segments = self._analysis.log, self._analysis.segments
+        blocks, placed = self._ranges(self._analysis.blocks.live_in(part))
+        rows = segments.live_between(part.start, part.stop - 1)
+        rows = rows[(segments.device[rows] == self._device) & (not self.planned)]
+        mapped = Ranges(segments.pool, segments.address, segments.size).take(rows)
+        squeeze = Squeeze.of(mapped, placed)
+
+        def cut(ranges: Ranges, *ends: NDArray[np.int32]) -> Boxes:
+            return Boxes(*squeeze.place(ranges), *(events.clip(part.start, part.stop) for events in ends))
+
+        held, used = (
+            cut(mapped, segments.born[rows], segments.died[rows]),
+            cut(placed, blocks.born, blocks.died),
+        )
+        pinned = Boxes(*pinned_spells(held, log.page_sizes[mapped.pool] // squeeze.unit, used))
+        return Shapes(squeeze, held, pinned, used, blocks.ids)
+
+    def _sheet(self, part: slice) -> Sheet:
+        squeeze, segments, pinned, blocks, ids = (
+            self.whole if part == slice(0, len(self._analysis.log)) else self._shapes(part)
+        )
+        return Sheet(part, squeeze, segments.filed(), pinned.filed(), blocks.filed(ids))
+
+    def find(self, layer: str, event: int, height: float, reach: float = 0) -> int | None:
+        """The id of what a layer of the sheets has at this point, or else nearest within `reach` bytes."""
+        at = next(at for at, sheet in enumerate(self.sheets) if event < sheet.events.stop)
+        heights, lacking = self.lenses[at](np.array([height - reach, height, height + reach]))
+        if lacking.all() and heights[0] == heights[2]:
+            return None
+        rectangles: Rectangles = getattr(self.sheets[at], layer)
+        return rectangles.find(event, heights[1], np.diff(heights).max())

@@ -4,6 +4,7 @@ import io
 import os
 import random
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ import memviz
 from memviz.analysis import sweeping
 from memviz.analysis.scans import Frees
 from memviz.base import columns
+from memviz.base.chapters import Kept
 from memviz.checks.budget import Budget
-from memviz.events import Action, EventLog, Flag, Frame, Pool
+from memviz.events import Action, EventLog, Flag, Frame, Origin, Pool, Reading
 from memviz.formats.native import reader, writer
 from support import MIB, ROOT, Log, analyse
 from support.reference import random_log
@@ -62,7 +64,7 @@ def results(trace):
         "summary": trace.summary(),
         "blamed": [finding.blocks.tolist() for finding in trace.findings()],
         "loops": [(loop.first, loop.last, loop.ticks.tolist()) for loop in analysis.loops],
-        "partner": analysis.partner.tolist(),
+        "partner": np.minimum(analysis.partner, len(trace.log)).tolist(),
         "segments": analysis.segments.died.tolist(),
         "samples": [(d.samples.event.tolist(), d.samples.values.tolist()) for d in analysis.devices],
         "peaks": [(d.moments, d.growth.user.tolist()) for d in analysis.devices],
@@ -105,7 +107,7 @@ def test_only_new_events_are_swept(monkeypatch):
     advance = sweeping.Checkpoint.advance
 
     def counting(checkpoint, log, named):
-        swept.append(len(log) - len(checkpoint.partner))
+        swept.append(len(log) - checkpoint.done)
         advance(checkpoint, log, named)
 
     monkeypatch.setattr(sweeping.Checkpoint, "advance", counting)
@@ -117,9 +119,9 @@ def test_only_new_events_are_swept(monkeypatch):
 
 
 def test_a_log_that_changes_its_past_is_swept_anew():
-    log = Log(finished=False).reserve(0, 100).alloc(0, 10).alloc(10, 10).free(0).free(10)
-    earlier, later = log.build(), log.alloc(0, 1).build()
-    later.readings[2], later.handed_on = memviz.events.Reading(), earlier.handed_on
+    log, origin = Log().reserve(0, 100).alloc(0, 10).alloc(10, 10).free(0).free(10), Origin(Kept(), True)
+    earlier = replace(log.build(), origin=origin)
+    later = replace(log.alloc(0, 1).build(), origin=origin, readings={2: Reading()})
     analyse(earlier)
     assert analyse(later).device().at(2).largest_free == 80
 
@@ -163,11 +165,12 @@ def test_frees_are_counted_by_origin_and_occasion(seed):
     blocks = analysis.blocks
     origins = np.where(blocks.stack > 0, blocks.stack, ~blocks.requested)
     rows = np.unique(origins, return_index=True)[1][-3:]
-    frees = Frees(analysis.log, analysis.partner, blocks.born[rows].tolist(), [2, 9, 30])
+    frees = Frees(analysis.log, analysis.partner, blocks.born[rows].tolist(), [2, 9, 30], [0, 150, 0])
     for part in (slice(0, 100), slice(100, 300)):
-        frees.count(part)
-    for row, lifetime, found in zip(rows, [2, 9, 30], frees.totals(), strict=True):
+        frees.count(part, blocks.born_by(part.start - 1))
+    for row, lifetime, start, found in zip(rows, [2, 9, 30], [0, 150, 0], frees.totals(), strict=True):
         gone = (origins == origins[row]) & (blocks.died < 300) & (blocks.died - blocks.born >= lifetime)
+        gone &= blocks.died >= start
         occasions = {int((blocks.born < died).sum()) for died in blocks.died[gone]}
         assert found == (gone.sum(), len(occasions), max(occasions, default=-1))
 

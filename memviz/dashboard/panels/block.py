@@ -27,7 +27,7 @@ _FEW_BLOCKS = 20_000  # with more, laying out the pool for one figure would make
 
 def lifetime(scene: Scene, block: int) -> str:
     blocks, times = scene.analysis.blocks, scene.log.time_ns
-    born, died = int(blocks.born[block]), int(blocks.died[block])
+    born, died = blocks.life_of(block)
     if died == len(times):
         return "never freed"
     events = counted(died - born, "event")
@@ -42,7 +42,7 @@ def lifetime(scene: Scene, block: int) -> str:
 
 def _facts(scene: Scene, block: int) -> Iterator[tuple[Node, Node]]:
     log, blocks = scene.log, scene.analysis.blocks
-    born, died, size = int(blocks.born[block]), int(blocks.died[block]), int(log.size[blocks.born[block]])
+    born, died, size = *blocks.life_of(block), int(log.size[blocks.born[block]])
     yield "size", f"{size:,} bytes"
     if (requested := int(log.requested[born])) < size:
         yield "requested", f"{requested:,} bytes"
@@ -77,8 +77,9 @@ def _pins(page: Page, block: int) -> Iterator[tuple[Node, Node]]:
     if len(blocks) > _FEW_BLOCKS and page.view.tab != "pool":
         yield label, link("see in the Pool →", "link", view="pool")
         return
-    is_live = blocks.born[block] <= page.moment < blocks.died[block]
-    event = page.moment if is_live else int(blocks.died[block]) - 1
+    born, died = blocks.life_of(block)
+    is_live = born <= page.moment < died
+    event = page.moment if is_live else died - 1
     layout = scene.analysis.layout(event, scene.device.number)
     size = int(layout.pinned[layout.blocks.ids == block].sum())
     amount = format_size(size) if size else "nothing"

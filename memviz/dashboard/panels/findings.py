@@ -64,7 +64,10 @@ def _blocks(page: Page, finding: Finding) -> Iterator[Node]:
             "chips",
             *(
                 link(
-                    format_size(int(analysis.blocks.size[block])), "chip block", "Show its stack", block=block
+                    format_size(int(analysis.log.size[analysis.blocks.born[block]])),
+                    "chip block",
+                    "Show its stack",
+                    block=block,
                 )
                 for block in ids[:_BLOCKS_LISTED].tolist()
             ),

@@ -31,9 +31,8 @@ def _across(window: Window, events: Any) -> NDArray[np.float64]:
 def _in_view(scene: Scene, window: Window, ids: NDArray[np.intp]) -> NDArray[np.float64]:
     """Left, right, bottom and top, from 0 to 1, of those of these blocks that are in view."""
     space, (bottom, top) = scene.space, address_range(scene, window)
-    rows = space.rows_of(ids)
-    low, high, born, died = (column[rows] for column in space.blocks)
-    heights = (np.array([low, high], float) * space.unit - bottom) / (top - bottom)
+    low, high, born, died = space.boxes(scene.analysis.blocks[ids])
+    heights = (np.array([low, high], float) * space.squeeze.unit - bottom) / (top - bottom)
     sides = np.concatenate([_across(window, [born, died]), heights])
     return np.compress((sides[::2] < 1).all(axis=0) & (sides[1::2] >= 0).all(axis=0), sides, axis=1).clip(
         0, 1

@@ -17,7 +17,7 @@ from memviz.analysis.passes import Kind
 from memviz.analysis.roles import evidence_until, stated_roles
 from memviz.analysis.spans import Blocks
 from memviz.events import Role
-from memviz.families.torch.lives import Lives
+from memviz.families.torch.clues import Clues
 
 _NEARLY_ALL = 0.9  # of the parameters' bytes: some are frozen, shared or unused
 _MOST_SETS = 4  # weights, gradients and two states. More may as well be fewer sets of a larger model
@@ -31,14 +31,14 @@ class _Survey(NamedTuple):
 
     last_weight: int  # its alloc, or -1
     has_gradients: bool
-    gradients: tuple[NDArray[np.intp], NDArray[np.float64]]  # the backward passes that left some, and the bytes
+    gradients: tuple[NDArray[np.intp], NDArray[Any]]  # the backward passes that left some, and the bytes
     lasting: NDArray[np.intp]  # the ids of those with no role yet that live through a pass
     loose: Counter[tuple[int, int]]  # how many others with no role there are of each stack and size
     brief: set[tuple[int, int]]  # the stacks and sizes of those that are gone before the next pass
 
 
 class _Dealt(NamedTuple):
-    lasting: Lives  # with their roles
+    lasting: Clues  # with their roles
     sizes: Sizes
     updates: list[int]  # the stacks of an update step that is written by hand
 
@@ -47,12 +47,12 @@ class Parameters:
     def __init__(self, analysis: Analysis, device: int, making: NDArray[np.uint8]) -> None:
         self._analysis, self._device, self._making = analysis, device, making
 
-    def settle(self, lives: Lives) -> None:
+    def settle(self, clues: Clues) -> None:
         """Applies every rule, in order."""
-        lives.by_passes(self._weights)
-        if not len(rows := np.flatnonzero(lives.role == 0)):
+        clues.by_passes(self._weights)
+        if not len(rows := np.flatnonzero(clues.role == 0)):
             return
-        left, (lasting, sizes, updates) = self._lives(lives.blocks[rows]), self._dealt
+        left, (lasting, sizes, updates) = self._clues(clues.blocks[rows]), self._dealt
         if len(ids := lasting.blocks.ids):
             places = ids.searchsorted(left.blocks.ids) % len(ids)
             left.give(lasting.role[places], ids[places] == left.blocks.ids)
@@ -60,26 +60,26 @@ class Parameters:
             is_update = np.isin(left.blocks.stack, updates) & np.isin(left.blocks.requested, list(sizes))
             left.give(Role.TEMPORARIES, is_update & ~left.initial & left.is_brief)
         left.by_what_is_left()
-        lives.role[rows] = left.role
+        clues.role[rows] = left.role
 
-    def _lives(self, blocks: Blocks) -> Lives:
+    def _clues(self, blocks: Blocks) -> Clues:
         if len(self._analysis.devices) > 1:
             blocks = blocks[blocks.device == self._device]
-        return Lives(self._analysis, blocks, stated_roles(self._analysis, blocks), self._making)
+        return Clues(self._analysis, blocks, stated_roles(self._analysis, blocks), self._making)
 
-    def _live_at(self, event: int) -> Lives:
-        return self._lives(self._analysis.blocks[self._analysis.blocks.live_at(event)])
+    def _live_at(self, event: int) -> Clues:
+        return self._clues(self._analysis.blocks[self._analysis.blocks.live_at(event)])
 
-    def _survey(self, lives: Lives, weights: Sizes | None = None) -> _Survey:
-        lives.by_passes(weights or ())
-        blocks, are_gradients = lives.blocks, lives.role == int(Role.GRADIENTS)
-        rows = np.flatnonzero(are_gradients & (lives.maker == int(Kind.BACKWARD)))
-        passes, places = np.unique(lives.made_in[rows], return_inverse=True)
-        left = self._lives(blocks[lives.role == 0])
+    def _survey(self, clues: Clues, weights: Sizes | None = None) -> _Survey:
+        clues.by_passes(weights or ())
+        blocks, are_gradients = clues.blocks, clues.role == int(Role.GRADIENTS)
+        rows = np.flatnonzero(are_gradients & (clues.maker == int(Kind.BACKWARD)))
+        passes, places = np.unique(clues.made_in[rows], return_inverse=True)
+        left = self._clues(blocks[clues.role == 0])
         is_lasting = left.is_lasting
         is_loose = ~is_lasting & ~left.initial
         return _Survey(
-            _last_weight(lives),
+            _last_weight(clues),
             bool(are_gradients.any()),
             (passes, np.bincount(places, blocks[rows].requested.astype(float))),
             left.blocks.ids[is_lasting],
@@ -93,7 +93,7 @@ class Parameters:
         return list(
             analysis.chapters.each(
                 ("survey", self._device),
-                lambda part: self._survey(self._lives(analysis.blocks.freed_in(part))),
+                lambda part: self._survey(self._clues(analysis.blocks.freed_in(part))),
                 stamp=partial(evidence_until, analysis),
             )
         )
@@ -102,8 +102,8 @@ class Parameters:
     def _weights(self) -> Sizes:
         """Those of one set: the weights that are live when the latest of them is made."""
         kept = _last_weight(self._live_at(len(self._analysis.log) - 1))
-        lives = self._live_at(max(kept, *(survey.last_weight for survey in self._of_the_freed)))
-        return Counter(lives.blocks.requested[lives.role == Role.WEIGHTS].tolist())
+        clues = self._live_at(max(kept, *(survey.last_weight for survey in self._of_the_freed)))
+        return Counter(clues.blocks.requested[clues.role == Role.WEIGHTS].tolist())
 
     def _gradients(self, surveys: list[_Survey]) -> Sizes:
         """Those of the backward pass that left most, as far as they are live together."""
@@ -111,9 +111,9 @@ class Parameters:
         if not len(passes):
             return Counter()
         best, found = np.bincount(passes, sizes).argmax(), self._analysis.passes
-        lives = self._lives(self._analysis.blocks.made_in(slice(found.first[best], found.last[best] + 1)))
-        lives.by_passes(self._weights)
-        blocks = lives.blocks[lives.role == Role.GRADIENTS]
+        clues = self._clues(self._analysis.blocks.made_in(slice(found.first[best], found.last[best] + 1)))
+        clues.by_passes(self._weights)
+        blocks = clues.blocks[clues.role == Role.GRADIENTS]
         return Counter(blocks.requested[blocks.died > blocks.born.max(initial=0)].tolist())
 
     def _by_multiples(self, lasting: Blocks) -> Sizes:
@@ -123,10 +123,14 @@ class Parameters:
             return Counter()
 
         def in_backward(blocks: Blocks) -> set[int]:
-            is_passing = (passes.kind[passes.at(blocks.born)] == Kind.BACKWARD) & (blocks.device == self._device)
+            is_passing = (passes.kind[passes.at(blocks.born)] == Kind.BACKWARD) & (
+                blocks.device == self._device
+            )
             return set(np.unique(blocks.requested[is_passing]).tolist())
 
-        passing = set().union(*analysis.blocks.by_birth(("passing", self._device), in_backward, stamp=passes.stamp))
+        passing = set().union(
+            *analysis.blocks.by_birth(("passing", self._device), in_backward, stamp=passes.stamp)
+        )
         counts = {size: len(rows) for size, rows in _by_size(lasting, passing).items() if len(rows) > 1}
         whole = _bytes(counts)
         for sets in range(_MOST_SETS, 1, -1):
@@ -146,10 +150,13 @@ class Parameters:
         surveys = [*self._of_the_freed, self._survey(self._live_at(len(analysis.log) - 1), weights)]
         blocks = analysis.blocks[np.sort(np.concatenate([survey.lasting for survey in surveys]))]
         sizes = (self._gradients(surveys) | weights) or self._by_multiples(blocks)
-        lasting = self._lives(blocks[np.isin(blocks.requested, list(sizes))])
+        lasting = self._clues(blocks[np.isin(blocks.requested, list(sizes))])
         # Weights stay; an optimizer replaces its state; and zero_grad frees the gradients between passes.
         rank = 2 * lasting.blocks.freed + (lasting.freer != Kind.OPTIMIZER)
-        spare = {size: rows[rank[rows].argsort(kind="stable")] for size, rows in _by_size(lasting.blocks, sizes).items()}
+        spare = {
+            size: rows[rank[rows].argsort(kind="stable")]
+            for size, rows in _by_size(lasting.blocks, sizes).items()
+        }
         for size, rows in spare.items():
             lasting.role[rows[: max(sizes[size] - weights[size], 0)]] = Role.WEIGHTS
         if Kind.BACKWARD in kinds:
@@ -163,8 +170,8 @@ class Parameters:
         return _Dealt(lasting, sizes, _by_hand(lasting, sizes, surveys) if steps else updates)
 
 
-def _last_weight(lives: Lives) -> int:
-    return int(lives.blocks.born[lives.role == int(Role.WEIGHTS)].max(initial=-1))
+def _last_weight(clues: Clues) -> int:
+    return int(clues.blocks.born[clues.role == int(Role.WEIGHTS)].max(initial=-1))
 
 
 def _tally(blocks: Blocks) -> Counter[tuple[int, int]]:
@@ -181,23 +188,30 @@ def _by_size(blocks: Blocks, sizes: Sizes | set[int]) -> _Rows:
     return {size: order[start:stop] for size, start, stop in zip(sizes, starts, stops, strict=True)}
 
 
-def _deal(lives: Lives, role: Role, sizes: Sizes, spare: _Rows, among: NDArray[np.bool_] | bool, most: int) -> None:
+def _deal(
+    clues: Clues, role: Role, sizes: Sizes, spare: _Rows, among: NDArray[np.bool_] | bool, most: int
+) -> None:
     """Whole sets only: a few blocks may have a parameter's size by chance."""
-    is_open = (lives.role == 0) & among
+    is_open = (clues.role == 0) & among
     spare = {size: rows[is_open[rows]] for size, rows in spare.items()}
 
     def falls_short(dealt: int) -> bool:
-        return not _covers(Counter({size: len(rows) - dealt * sizes[size] for size, rows in spare.items()}), sizes)
+        return not _covers(
+            Counter({size: len(rows) - dealt * sizes[size] for size, rows in spare.items()}), sizes
+        )
 
     sets = bisect_left(range(most), True, key=falls_short)
     for size, rows in spare.items():
-        lives.role[rows[: sets * sizes[size]]] = role
+        clues.role[rows[: sets * sizes[size]]] = role
 
 
-def _by_hand(lasting: Lives, sizes: Sizes, surveys: list[_Survey]) -> list[int]:
+def _by_hand(lasting: Clues, sizes: Sizes, surveys: list[_Survey]) -> list[int]:
     """A line that makes and frees one block for each parameter is an update step, written by hand."""
     made: defaultdict[int, Sizes] = defaultdict(Counter)
-    tallies = [_tally(lasting.blocks[(lasting.role == 0) & ~lasting.initial]), *(survey.loose for survey in surveys)]
+    tallies = [
+        _tally(lasting.blocks[(lasting.role == 0) & ~lasting.initial]),
+        *(survey.loose for survey in surveys),
+    ]
     for tally in tallies if len(sizes) > 1 else ():
         for (stack, size), count in tally.items():
             if size in sizes:

@@ -73,7 +73,11 @@ def _habits(analysis: Analysis, signs: StackSigns) -> _Habits:
         asks = (action == int(Action.ALLOC)) | (action == int(Action.OOM))
         return _Habits(
             bool(analysis.sites.of_stack[made].any()),
-            bool((signs.doing[stack[asks & (log.flags[part] & int(Flag.INITIAL) == 0)]] > Doing.NO_PYTHON).any()),
+            bool(
+                (
+                    signs.doing[stack[asks & (log.flags[part] & int(Flag.INITIAL) == 0)]] > Doing.NO_PYTHON
+                ).any()
+            ),
             bool(((stack[frees] != made) & (log.flags[partner[frees]] & int(Flag.INITIAL) == 0)).any()),
         )
 
@@ -93,7 +97,9 @@ class _Finder:
         self._analysis, self._requests = analysis, Requests(analysis.log, analysis.partner)
         marks, phases, doing = analysis.marks, analysis.phases, signs.doing
         told = marks.by_label("doing", _doing)[phases.label]
-        self._told = _Told(phases.first[told > 0], np.maximum.accumulate(phases.last[told > 0]), told[told > 0])
+        self._told = _Told(
+            phases.first[told > 0], np.maximum.accumulate(phases.last[told > 0]), told[told > 0]
+        )
         self._backwards = np.append(-1, phases.first[told == Doing.BACKWARD])
         begins = marks.event[marks.kind == BEGIN]
         self._calls = begins[analysis.log.stack[begins] > 0].astype(np.int64)
@@ -139,7 +145,9 @@ class _Finder:
         """A forward pass runs from the first call whose blocks the backward pass frees, up to that pass."""
         begun, inner = None, -1
         while rows and (row := _Row(*rows[-_FIELDS:])).kind == Kind.FORWARD:
-            if begun is not None and not self._requests.frees_any(backward.first, backward.last, row.first, begun):
+            if begun is not None and not self._requests.frees_any(
+                backward.first, backward.last, row.first, begun
+            ):
                 break
             begun, inner = row.first, max(inner, row.inner)
             del rows[-_FIELDS:]

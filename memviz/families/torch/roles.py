@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from memviz.analysis import Analysis
 from memviz.analysis.roles import Inference
 from memviz.analysis.spans import Blocks
-from memviz.families.torch.lives import Lives
+from memviz.families.torch.clues import Clues
 from memviz.families.torch.parameters import Parameters
 from memviz.families.torch.passes import passes
 from memviz.families.torch.stacks import Doing, stack_signs
@@ -24,8 +24,8 @@ def inference(analysis: Analysis) -> Inference | None:
     def infer(blocks: Blocks, roles: NDArray[np.uint8]) -> None:
         for number in np.unique(blocks.device).tolist() if len(devices) > 1 else devices:
             rows = np.flatnonzero((blocks.device == number) & (roles == 0))
-            lives = Lives(analysis, blocks[rows], roles[rows], making)
-            devices[number].settle(lives)
-            roles[rows] = lives.role
+            clues = Clues(analysis, blocks[rows], roles[rows], making)
+            devices[number].settle(clues)
+            roles[rows] = clues.role
 
     return infer

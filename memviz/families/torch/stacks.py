@@ -93,4 +93,6 @@ def stack_signs(log: EventLog) -> StackSigns:
             doing = max(sign for sign in found if sign < Doing.MAKING_WEIGHTS)
             rows.append((max(found), doing, callers.setdefault(outside_modules(stack), len(callers))))
         making, doing, caller = np.array(rows[: len(log.stacks)], np.int64).T.copy()
-    return StackSigns(making.astype(np.uint8), doing.astype(np.uint8), (making == Doing.FORWARD).view(np.uint8), caller)
+    return StackSigns(
+        making.astype(np.uint8), doing.astype(np.uint8), (making == Doing.FORWARD).view(np.uint8), caller
+    )

@@ -190,7 +190,9 @@ class Reader:
         return f"The file {how} at byte {self._offset:,}. The figures cover the {events} before that."
 
     def log(self, *, followed: bool = True) -> EventLog:
-        """All that has been read so far. If the file is `followed`, the next log goes on from this one's work."""
+        """All that has been read so far. If the file is `followed`, the next log goes on from this one's
+        work.
+        """
         tables, rows, may_grow = self._tables, self._rows, followed and not self.ended
         columns = {key: column[: rows.settled] for key, column in rows.columns.items()}
         readings = {place: reading for place, reading in tables.readings.items() if place < rows.settled}

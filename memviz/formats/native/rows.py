@@ -24,7 +24,9 @@ class Rows:
         self.settled = 0
         self.is_bent = False  # whether a mark is a few events off, because it came too late
         self._sorted = 0
-        self._moves: dict[str, NDArray[np.int32]] = {}  # "ahead" of each place in the file; "back" from each row
+        self._moves: dict[
+            str, NDArray[np.int32]
+        ] = {}  # "ahead" of each place in the file; "back" from each row
 
     def __len__(self) -> int:
         return len(self.columns["action"])
@@ -40,19 +42,23 @@ class Rows:
 
     def label(self, waiting: deque[Labels], count: int, *, partly: bool = False) -> None:
         """Takes the labels whose events have all been read; `partly` also applies what it can of the rest."""
-        if waiting and "role" not in self.columns:
+        if not waiting:
+            return
+        if "role" not in self.columns:
             self.columns |= {"role": zeros(len(self), np.uint8), "module": zeros(len(self), np.uint32)}
         ready = []
         while waiting and waiting[0].last < count:
             ready.append(waiting.popleft())
-        oldest = self.settled
+        oldest, roles, modules = self.settled, self.columns["role"], self.columns["module"]
         for role, module, places, last in (*ready, *(waiting if partly else ())):
             rows = self.row_of(places if last < count else places[places < count])
+            if oldest:  # a weight that two modules share is given to each in turn, which is no news
+                is_news = (roles[rows] != role) & bool(role) | (modules[rows] == 0) & bool(module)
+                oldest = int(rows[is_news].min(initial=oldest))
             if role:
-                oldest = int(rows[self.columns["role"][rows] != role].min(initial=oldest)) if oldest else 0
-                self.columns["role"][rows] = role
+                roles[rows] = role
             if module:
-                self.columns["module"][rows] = module
+                modules[rows] = module
         if oldest < self.settled:
             self.relabelled.append(oldest)
 

@@ -24,10 +24,12 @@ _OF_DOING = np.array([_MADE_FOR.get(doing, 0) for doing in Doing], np.uint8)
 _OF_MAKER = np.array([_LEFT_BY.get(kind, 0) for kind in Kind], np.uint8)
 
 
-class Lives:
+class Clues:
     """`role` starts with what is stated and what the stacks say. Each rule fills in only those that are 0."""
 
-    def __init__(self, analysis: Analysis, blocks: Blocks, role: NDArray[np.uint8], making: NDArray[np.uint8]) -> None:
+    def __init__(
+        self, analysis: Analysis, blocks: Blocks, role: NDArray[np.uint8], making: NDArray[np.uint8]
+    ) -> None:
         self.blocks, self.role, self.doing = blocks, role, making[blocks.stack]
         self._log, self._passes = analysis.log, analysis.passes
         self.give(_OF_DOING[self.doing])
@@ -72,7 +74,9 @@ class Lives:
         """`weights` are their sizes. They matter only to blocks that are never freed."""
         blocks, end = self.blocks, self._passes.last[self.made_in]
         self.give(Role.TEMPORARIES, (blocks.died <= end) | (self.doing == int(Doing.CALLING_BACKWARD)))
-        if weights:  # in a backward pass that the trace cuts short, only sizes can tell what would have stayed
+        if (
+            weights
+        ):  # in a backward pass that the trace cuts short, only sizes can tell what would have stayed
             is_cut = (self.maker == int(Kind.BACKWARD)) & (end >= len(self._log) - 1)
             self.give(Role.TEMPORARIES, is_cut & ~np.isin(blocks.requested, list(weights)))
         # Between two calls a program may load anything. What it saves for the backward pass is freed.
