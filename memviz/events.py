@@ -107,6 +107,7 @@ class Origin(NamedTuple):
 
     kept: Kept
     may_grow: bool = False
+    room: int = 0  # the events that the reader expects
     relabelled: Sequence[int] = ()  # each time that older allocs got a role, the first of them
 
 
@@ -161,7 +162,7 @@ class EventLog:
 
     def __post_init__(self, origin: Origin | None) -> None:
         """Compiled loops index the tables without checking, so every log is checked here, once."""
-        self.kept, may_grow, self.relabelled = origin or Origin(Kept())
+        self.kept, may_grow, self.room, self.relabelled = origin or Origin(Kept())
         self.chapters = Chapters(len(self), self.kept if may_grow else None)
         if len(self) > MAX_EVENTS:
             raise MemvizError(f"{self.name}: has over {MAX_EVENTS:,} events. Record a shorter run.")
@@ -191,13 +192,16 @@ class EventLog:
     @cached_property
     def _rare(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
         """The events that are no alloc and no free, and their actions."""
+        action = self.action
 
-        def rare(part: slice) -> NDArray[np.intp]:
-            action = self.action[part]
-            return np.flatnonzero((action != int(Action.ALLOC)) & (action != int(Action.FREE))) + part.start
+        def rare(part: slice) -> Any:
+            return (
+                np.flatnonzero((action[part] != int(Action.ALLOC)) & (action[part] != int(Action.FREE)))
+                + part.start
+            )
 
         events = np.concatenate([np.empty(0, np.intp), *self.chapters.each("rare", rare)])
-        return events, self.action[events]
+        return events, action[events]
 
     @cached_property
     def all_flags(self) -> int:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from memviz import families, planning
 from memviz.analysis import Analysis
 from memviz.analysis.endings import ending_of
+from memviz.analysis.sweeping import sweep_ahead
 from memviz.base.files import PathLike
 from memviz.checks.budget import Budget, peaks_held
 from memviz.events import EventLog
@@ -28,7 +29,7 @@ _Class = TypeVar("_Class", bound=type)
 
 def load(path: PathLike) -> Trace:
     """Opens a trace in any format that memviz reads."""
-    return Trace(families.read(path))
+    return Trace(families.read(path, meanwhile=sweep_ahead))
 
 
 class Trace:

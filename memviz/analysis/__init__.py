@@ -13,7 +13,7 @@ from memviz.analysis.layout import Layout
 from memviz.analysis.marks import Marks
 from memviz.analysis.notes import describe_limits, describe_problems
 from memviz.analysis.passes import Kind, Passes
-from memviz.analysis.phases import Phases, find_clears
+from memviz.analysis.phases import Phases, find_clears, find_start
 from memviz.analysis.roles import Roles, find_roles, training_of
 from memviz.analysis.sites import BACKWARD_PASS, BEFORE_THE_TRACE, Sites
 from memviz.analysis.spans import Segments
@@ -31,9 +31,9 @@ class Analysis:
 
     def __init__(self, log: EventLog, families: Families, *, keep_timeline: bool = False) -> None:
         self.log, self.families = log, families
-        self.clears, self.clear_ends = find_clears(log)
+        self.start, (self.clears, self.clear_ends) = find_start(log), find_clears(log)
         self._layouts: dict[tuple[int, int], Layout] = {}
-        with sweep_through(log, self._named_events(), per_event=keep_timeline) as swept:
+        with sweep_through(log, per_event=keep_timeline) as swept:
             self._timeline, self.blocks = swept.timeline, swept.blocks(log)
             self.segments = Segments(log, swept.sweep.segments())
             self.problems = describe_problems(log, swept.sweep.problems())
@@ -41,30 +41,6 @@ class Analysis:
         self.partner, self.chapters = self.blocks.partner, self.blocks.chapters
         self.devices = [d for d in devices if d.held or d.allocations or d.ooms or d.stated]
         self._by_number = {device.number: device for device in self.devices}
-
-    def _named_events(self) -> NDArray[np.int64]:
-        log = self.log
-        listed = [*log.readings, 0, self.start, max(len(log) - 1, 0)]
-        return np.concatenate(
-            [listed, log.where(Action.MARK), log.where(Action.OOM), self.clears, self.clear_ends]
-        )
-
-    @cached_property
-    def start(self) -> int:
-        """The first event after which the state is whole: the end of a warm pool's starting state."""
-        log, start = self.log, 0
-
-        def leading(rows: slice) -> tuple[int, bool]:
-            initial = log.flags[rows] & int(Flag.INITIAL) > 0
-            recorded = ~initial & (log.action[rows] != int(Action.MARK))
-            events = np.flatnonzero(initial[: recorded.argmax() if recorded.any() else None]) + rows.start
-            return int(events.max(initial=0)), bool(recorded.any())
-
-        for last, is_over in log.chapters.each("start", leading):
-            start = max(start, last)
-            if is_over:
-                break
-        return start
 
     def device(self, number: int | None = None) -> Device:
         """The device of that number. By default: the first that ran out, or else the fullest."""

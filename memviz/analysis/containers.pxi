@@ -1,9 +1,24 @@
 # The two containers that the sweep spends its time in. They are included, so that calls inline.
 
 cdef extern from *:
-    "struct alignas(64) CacheLine { char bytes[64]; };"
-    cppclass CacheLine:
-        pass
+    """
+    #include <cstdlib>
+    #include <new>
+    #include <sys/mman.h>
+
+    // Random access to megabytes waits on page tables, unless the pages are huge.
+    static void* aligned_room(size_t bytes) {
+        const size_t huge = 1 << 21, unit = bytes < huge / 4 ? 64 : huge;
+        void* room;
+        bytes = (bytes + unit - 1) / unit * unit;
+        if (posix_memalign(&room, unit, bytes)) throw std::bad_alloc();
+    #ifdef MADV_HUGEPAGE
+        if (unit == huge) madvise(room, bytes, MADV_HUGEPAGE);
+    #endif
+        return room;
+    }
+    """
+    void* aligned_room(size_t bytes) except + nogil
 
 cdef struct Piece:  # a block or a hole. It fills one line of the processor's cache
     uint64_t start, size
@@ -25,16 +40,20 @@ cdef class PieceTable:
     Row NONE exists, and looks like a block, so a neighbour can be read or linked without a test.
     """
 
-    cdef vector[CacheLine] lines
     cdef Piece* at
-    cdef vector[int32_t] buckets, touched
+    cdef int32_t* buckets
+    cdef vector[int32_t] touched
     cdef int32_t unused, rows, touched_count
     cdef int shift
 
     def __cinit__(self):
-        self.unused, self.shift = NONE, 58
+        self.unused, self.shift = NONE, 59
         self.grow()
         self.at[<int>NONE].born = UNUSED
+
+    def __dealloc__(self):
+        if self.at:
+            free(self.at - 1)
 
     cdef inline int32_t* bucket(self, int32_t pool, uint64_t address) noexcept nogil:
         cdef uint64_t mixed = (address + <uint64_t>pool) * 0x9E3779B97F4A7C15ULL
@@ -69,18 +88,23 @@ cdef class PieceTable:
         piece.born, piece.chained, self.unused = UNUSED, self.unused, index
 
     cdef inline void touch(self, int32_t index) noexcept nogil:
-        self.touched[self.touched_count] = index
-        self.touched_count += not self.at[index].touched
-        self.at[index].touched = True
+        if not self.at[index].touched:
+            self.at[index].touched, self.touched[self.touched_count] = True, index
+            self.touched_count += 1
 
     cdef int grow(self) except -1 nogil:
-        """Every row is in use. With eight buckets a row, a look-up seldom meets another piece."""
+        """Every row is in use. With four buckets a row, a look-up seldom meets another piece."""
         cdef int32_t index, used = self.rows
-        self.rows, self.shift = 1 << (62 - self.shift), self.shift - 1
-        self.lines.resize(self.rows + 1)
-        self.touched.resize(self.rows + 1)
-        self.at = <Piece*>self.lines.data() + 1
-        self.buckets.assign(<size_t>8 * self.rows, <int32_t>NONE)
+        cdef size_t buckets = <size_t>1 << (65 - self.shift), rows = buckets // 4
+        self.touched.resize(rows + 1)
+        cdef Piece* room = <Piece*>aligned_room((rows + 1) * sizeof(Piece) + buckets * sizeof(int32_t))
+        memset(room, 0, (rows + 1) * sizeof(Piece))
+        if used:
+            memcpy(room, self.at - 1, (used + 1) * sizeof(Piece))
+            free(self.at - 1)
+        self.at, self.buckets = room + 1, <int32_t*>(room + 1 + rows)
+        self.rows, self.shift = rows, self.shift - 1
+        memset(self.buckets, 0xFF, buckets * sizeof(int32_t))  # NONE
         for index in range(used):
             self.file(index)
         for index in range(self.rows - 1, used - 1, -1):

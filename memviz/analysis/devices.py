@@ -104,7 +104,7 @@ class Device:
         has_segments: bool,
         families: Families,
     ) -> None:
-        self.number, self.log, self._named, self._families = number, log, swept.named, families
+        self.number, self.log, self._named, self._families = number, log, swept.cuts.named, families
         self.pools, self.growth = log.pools_on(number), growth
         sweep, position = swept.sweep, swept.devices.index(number)
         # A plain table may only name its pools' allocator. A prediction's pools are the model's.
@@ -114,7 +114,7 @@ class Device:
         self.family = _guest(log, number, families) or self.family
         self.stated = [said for said in statements(log) if said.device == number]
         self.allocations = sweep.allocations(position)
-        self.samples = Samples(swept.cuts, swept.samples[position])
+        self.samples = Samples(swept.cuts.event, swept.cuts.values[position])
         self.has_segments = has_segments or (
             not self.allocations and all(pool.has_segments for pool in self.pools.values())
         )

@@ -1,4 +1,4 @@
-"""Stretches of a log that the vocabulary names: phases, and clears with their releases."""
+"""Stretches of a log that the vocabulary names: its start, phases, and clears with their releases."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from memviz.analysis.marks import BEGIN, END, Marks
 from memviz.analysis.scans import pair_marks
-from memviz.events import Action, EventLog
+from memviz.events import Action, EventLog, Flag
 
 
 class Phase(NamedTuple):
@@ -50,3 +50,20 @@ def find_clears(log: EventLog) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     events = np.sort(np.append(clears, releases), kind="stable")
     ends = events[~np.isin(events + 1, releases)]
     return clears, ends[ends.searchsorted(clears)]
+
+
+def find_start(log: EventLog) -> int:
+    """The first event after which the state is whole: the end of a warm pool's starting state."""
+
+    def leading(rows: slice) -> tuple[int, bool]:
+        initial = log.flags[rows] & int(Flag.INITIAL) > 0
+        recorded = ~initial & (log.action[rows] != int(Action.MARK))
+        events = np.flatnonzero(initial[: recorded.argmax() if recorded.any() else None]) + rows.start
+        return int(events.max(initial=0)), bool(recorded.any())
+
+    start = 0
+    for last, is_over in log.chapters.each("start", leading):
+        start = max(start, last)
+        if is_over:
+            break
+    return start

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +8,9 @@ from memviz.events import EventLog, Mark
 
 def longest_life(action: NDArray[np.uint8], partner: NDArray[np.int32], rows: slice) -> int:
     """In events, of the blocks that these events free."""
+
+def gather(column: NDArray[Any], rows: NDArray[np.int32], found: NDArray[Any]) -> None:
+    """`found[:] = column[rows]`, with no test of the rows and no wider copy of them."""
 
 def count_keys(events: NDArray[np.int32], keys: NDArray[np.uint32], seen: NDArray[np.int64]) -> None:
     """Adds to `seen`, which has a row for each key: its count, its first event and its last."""

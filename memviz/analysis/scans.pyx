@@ -3,7 +3,7 @@
 
 cimport cython
 from cython.operator cimport dereference as deref
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
@@ -17,6 +17,20 @@ def longest_life(const uint8_t[::1] action, const int32_t[::1] partner, rows):
     for event in range(start, stop):
         longest = max(longest, (event - partner[event]) * ((action[event] == FREE) & (partner[event] >= 0)))
     return longest
+
+
+ctypedef fused Number:
+    uint8_t
+    uint16_t
+    int32_t
+    uint32_t
+    uint64_t
+
+
+def gather(const Number[::1] column, const int32_t[::1] rows, Number[::1] found):
+    cdef Py_ssize_t at
+    for at in range(rows.shape[0]):
+        found[at] = column[rows[at]]
 
 
 def count_keys(const int32_t[::1] events, const uint32_t[::1] keys, int64_t[:, ::1] seen):

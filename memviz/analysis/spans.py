@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from memviz.analysis.scans import gather
 from memviz.base import columns
 from memviz.base.chapters import Chapters, Stamp
 from memviz.base.columns import Spilled, batches
@@ -18,6 +19,14 @@ _Value = TypeVar("_Value")
 
 _ROLL_CALL_GAP, _ROLL_CALL_SHARE = 2**14, 8  # the rows until the next: at least, and for each that it lists
 _FEW_DEVICES = 16
+
+
+def _at(column: NDArray[Any], events: NDArray[np.int32]) -> NDArray[Any]:
+    if isinstance(column, Spilled) or not column.flags.c_contiguous:
+        return column[events]
+    found = np.empty(len(events), column.dtype)
+    gather(column, np.ascontiguousarray(events), found)
+    return found
 
 
 class Spans:
@@ -108,7 +117,7 @@ class Blocks(Spans):
         self.partner, self._ids = partner, ids
 
     def _ends(self, rows: Any) -> NDArray[np.int32]:
-        return np.asarray(self.partner[self.born[rows]])
+        return _at(self.partner, self.born[rows])
 
     def __getitem__(self, rows: Any) -> "Blocks":
         if isinstance(rows, slice) and isinstance(self._ids, range):
@@ -129,27 +138,27 @@ class Blocks(Spans):
 
     @cached_property
     def size(self) -> NDArray[np.uint64]:
-        return self._log.size[self.born]
+        return _at(self._log.size, self.born)
 
     @cached_property
     def requested(self) -> NDArray[np.uint64]:
-        return np.minimum(self._log.requested[self.born], self.size)
+        return np.minimum(_at(self._log.requested, self.born), self.size)
 
     @cached_property
     def address(self) -> NDArray[np.uint64]:
-        return self._log.address[self.born]
+        return _at(self._log.address, self.born)
 
     @cached_property
     def stack(self) -> NDArray[np.uint32]:
-        return self._log.stack[self.born]
+        return _at(self._log.stack, self.born)
 
     @cached_property
     def pool(self) -> NDArray[np.uint16]:
-        return self._log.pool[self.born]
+        return _at(self._log.pool, self.born)
 
     @cached_property
     def stream(self) -> NDArray[np.uint32]:
-        return self._log.stream[self.born]
+        return _at(self._log.stream, self.born)
 
     @cached_property
     def device(self) -> NDArray[np.int32]:
@@ -181,7 +190,7 @@ class AllBlocks(Blocks):
 
     def life_of(self, block: int) -> tuple[int, int]:
         """When one was born, and died."""
-        return int(self.born[block]), min(int(self._ends(block)), len(self._log))
+        return int(self.born[block]), min(int(self.partner[self.born[block]]), len(self._log))
 
     def made_in(self, part: slice) -> Blocks:
         columns.let_go()

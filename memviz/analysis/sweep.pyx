@@ -1,11 +1,13 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+# distutils: extra_compile_args = -fno-tree-vectorize
 """The one pass over an event log that every figure comes from. See sweep.pyi for what it gives."""
 
 cimport cython
 from cython.operator cimport dereference as deref
 from cython.operator cimport predecrement, preincrement
 from libc.stdint cimport INT32_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
 from libcpp.map cimport map
 from libcpp.utility cimport pair
 from libcpp.vector cimport vector
@@ -187,11 +189,17 @@ cdef class Sweep:
         cdef Py_ssize_t far = event + 3 * LOOK_AHEAD, near = event + 2 * LOOK_AHEAD
         cdef Piece* at = self.table.at
         cdef int32_t* coming = &self.coming[<size_t>event % LOOK_AHEAD]
+        if not event & 7:
+            prefetch(&self.address[event + 256])
+            prefetch(&self.size[event + 256])
+            prefetch(&self.requested[event + 256])
+            prefetch(&self.partners[event + 256])
         prefetch(self.table.bucket(self.pool[far], self.address[far]))
         prefetch(self.table.bucket(self.pool[far], self.address[far] + self.size[far]))
         prefetch(&at[at[coming[0]].previous])
         prefetch(&at[at[coming[0]].next])
         prefetch(&at[at[coming[0]].chained])
+        prefetch(&self.partners[at[coming[0]].born])
         coming[0] = self.table.bucket(self.pool[near], self.address[near])[0]
         prefetch(&at[coming[0]])
 

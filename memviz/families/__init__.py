@@ -7,12 +7,13 @@ from memviz.base.family import Families
 from memviz.base.files import PathLike
 from memviz.events import EventLog
 from memviz.families import cupy, rmm, torch, tvm, xla
+from memviz.formats.native.reader import Meanwhile
 
 FAMILIES = Families([cupy.FAMILY, torch.FAMILY, tvm.FAMILY, rmm.FAMILY, *xla.FAMILIES])
 
 
-def read(path: PathLike) -> EventLog:
-    return formats.read(path, FAMILIES)
+def read(path: PathLike, meanwhile: Meanwhile | None = None) -> EventLog:
+    return formats.read(path, FAMILIES, meanwhile)
 
 
 def read_stream(stream: BinaryIO, name: str) -> EventLog:

@@ -21,7 +21,7 @@ MANY_ROUNDS = 8  # without marks or passes, fewer may be anything
 
 _ORIGINS = 256  # the largest are tried
 _LOOK_AT = 100_000  # blocks or events, where a sample tells as much as all of them
-_LOOK_BACK = 4  # times as long as a pile took
+_LOOK_BACK = 2  # times as long as a pile took
 
 # Python's own syntax, never a name: an expression that makes a whole list, and a line that adds to one.
 _COMPREHENSION = re.compile(r"""(?:[^#'"]|'[^']*'|"[^"]*")*[^#'":] for [\w, ()]+ in """)

@@ -13,6 +13,8 @@ from memviz.base.files import PathLike
 from memviz.events import EventLog
 from memviz.formats import source
 from memviz.formats.cells.decoding import head_text
+from memviz.formats.native import reader as native
+from memviz.formats.native.reader import Meanwhile
 from memviz_collectors.base.errors import MemvizError
 
 _TABLES = ("tables.parquet", "tables.jsonl", "tables.csv", "lifetimes.reader")
@@ -25,10 +27,10 @@ _NEAR_MISSES = {
 }
 
 
-def read(path: PathLike, families: Families) -> EventLog:
-    """The events of a trace, plain or gzipped."""
+def read(path: PathLike, families: Families, meanwhile: Meanwhile | None = None) -> EventLog:
+    """The events of a trace, plain or gzipped. `meanwhile` may be given the start of a long one."""
     with source.opened(os.fspath(path)) as file:
-        return _read(file, os.fspath(path), families)
+        return _read(file, os.fspath(path), families, meanwhile)
 
 
 def read_stream(stream: BinaryIO, name: str, families: Families) -> EventLog:
@@ -36,13 +38,15 @@ def read_stream(stream: BinaryIO, name: str, families: Families) -> EventLog:
         return _read(file, name, families)
 
 
-def _read(file: BinaryIO, name: str, families: Families) -> EventLog:
+def _read(file: BinaryIO, name: str, families: Families, meanwhile: Meanwhile | None = None) -> EventLog:
     head, readers = source.head(file), families.readers()
     reader = next((reader for reader in _all(readers) if reader.matches(head)), None)
     log: EventLog | None = None
     if reader or _is_text(head):
         with source.unpacked(file, name) as (content, notes):
-            if reader:
+            if reader is native:
+                log = native.read(content, name, meanwhile)
+            elif reader:
                 log = reader.read(content, name)
             else:
                 log = _messages().read(content, name, families.messages())

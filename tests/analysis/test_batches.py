@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import memviz
-from memviz.analysis import sweeping
+from memviz.analysis import samples, sweeping
 from memviz.analysis.scans import Frees
 from memviz.base import columns
 from memviz.base.chapters import Kept
@@ -91,7 +91,7 @@ def test_columns_in_files_give_the_same_in_batches_of_any_size(case, monkeypatch
 
 @pytest.mark.parametrize("seed", range(16))
 def test_a_growing_log_gives_the_same_however_it_arrives(seed, monkeypatch):
-    monkeypatch.setattr(sweeping, "_EVEN_SAMPLES", 16)
+    monkeypatch.setattr(samples, "_EVEN_SAMPLES", 16)
     data, rng = stored(program(seed) if seed < 12 else random_log(seed)), random.Random(seed)
     follower, traces = reader.Reader("run"), {}
     for size in [*sorted(rng.sample(range(20, len(data)), 12)), len(data)]:

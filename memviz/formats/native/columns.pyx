@@ -15,6 +15,7 @@ from memviz_collectors.log.records import RECORD, Tag
 
 cdef uint8_t MARK_TAG = Tag.MARK
 cdef size_t RECORD_HEAD = RECORD.size
+cdef size_t LONG_RUN = 1024  # bytes of events, after which it pays to let other threads run
 cdef object new_tuple = tuple.__new__
 
 cdef extern from "Python.h":
@@ -50,14 +51,14 @@ cdef Columns point_at(columns) except *:
     )
 
 
-cdef inline Event get_row(const Columns* table, size_t row) noexcept:
+cdef inline Event get_row(const Columns* table, size_t row) noexcept nogil:
     return Event(
         table.action[row], table.flags[row], table.time_ns[row], table.pool[row], table.stream[row],
         table.thread[row], table.stack[row], table.address[row], table.size[row], table.requested[row],
     )
 
 
-cdef inline void set_row(const Columns* table, size_t row, const Event* event) noexcept:
+cdef inline void set_row(const Columns* table, size_t row, const Event* event) noexcept nogil:
     """The columns start as zeros, and pages that are never written take neither time nor memory."""
     if event.flags:
         table.flags[row] = event.flags
@@ -106,7 +107,7 @@ cdef class Unpacker:
     cdef object label
     cdef readonly size_t count
     cdef readonly bint damaged
-    cdef uint64_t marks_seen
+    cdef uint64_t marks_seen, marks_known
     cdef object columns
     cdef Columns table
     cdef Event previous
@@ -144,20 +145,31 @@ cdef class Unpacker:
     def unpack(self, bytes data, size_t position):
         """Takes whole events and marks for as long as there is room, and returns where it stopped."""
         cdef const uint8_t* start = data
+        cdef size_t length, end = len(data)
+        cdef size_t quiet = 0  # bytes of the last run of events
+        while position < end:
+            length = self.take_mark(data, position) if start[position] == MARK_TAG else 0
+            if not length:
+                self.marks_known = len(self.marks)
+                if quiet < LONG_RUN:
+                    quiet = length = self.take_events(start + position, end - position, LONG_RUN)
+                else:
+                    with nogil:
+                        quiet = length = self.take_events(start + position, end - position, end)
+            if not length:
+                break
+            position += length
+        return position
+
+    cdef size_t take_events(self, const uint8_t* data, size_t end, size_t enough) noexcept nogil:
+        """The length of the whole events at the start of these bytes. It stops once it has `enough`."""
         cdef const uint8_t* at
         cdef uint8_t[EVENT_ROOM] tail
-        cdef size_t length, end = len(data), row = self.count
+        cdef size_t length, position = 0, row = self.count
         cdef Columns table = self.table
         cdef Event event = self.previous
-        while position < end:
-            if start[position] == MARK_TAG:
-                length = self.take_mark(data, position)
-                position += length
-                if length:
-                    continue
-            if not (0 < start[position] < 0x80 and row < table.length):
-                break
-            at = start + position
+        while position < min(end, enough) and 0 < data[position] < 0x80 and row < table.length:
+            at = data + position
             if end - position < EVENT_ROOM:
                 memset(tail, 0, EVENT_ROOM)
                 at = <uint8_t*>memcpy(tail, at, end - position)
@@ -170,7 +182,7 @@ cdef class Unpacker:
                 or event.stream >= self.streams
                 or event.thread >= self.threads
                 or event.stack >= self.stacks
-                or (event.action == MARK and self.marks_seen >= <size_t>len(self.marks))
+                or (event.action == MARK and self.marks_seen >= self.marks_known)
             ):
                 self.damaged = True
                 break

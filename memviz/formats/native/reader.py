@@ -2,6 +2,8 @@
 
 import io
 import zlib
+from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 
 from memviz.base.chapters import Kept
 from memviz.base.columns import let_go
+from memviz.base.helper import Helper
 from memviz.base.progress import Task
 from memviz.base.wording import counted
 from memviz.events import MAX_EVENTS, Action, EventLog, Metadata, Origin, Pool
@@ -22,15 +25,26 @@ NAME = ".memviz logs"
 
 _CHUNK = 2**22
 _FIRST_ROWS = 2**12
+_EVENTS_A_MARK = 64
+_EARLY_ROWS = 2**21  # new ones at most, so that little is left to wait for when the reading ends
+
+Meanwhile = Callable[[EventLog], None]
 
 
 def matches(head: bytes) -> bool:
     return head.startswith(MAGIC)
 
 
-def read(file: BinaryIO, name: str) -> EventLog:
+def read(file: BinaryIO, name: str, meanwhile: Meanwhile | None = None) -> EventLog:
+    """`meanwhile` is given ever longer starts of a long log, on another thread."""
     reader = Reader(name)
-    reader.update(file)
+    with Helper() as helper:
+
+        def hand_on() -> None:
+            if meanwhile and helper.has_room and (log := reader.early_log()):
+                helper.do(partial(meanwhile, log))
+
+        reader.update(file, hand_on)
     return reader.log(followed=False)
 
 
@@ -57,7 +71,7 @@ class Reader:
         """Whether nothing more can be read from this log: it is finished, or damaged."""
         return self._damaged or self._tables.checksum is not None
 
-    def update(self, file: BinaryIO) -> bool:
+    def update(self, file: BinaryIO, between_chunks: Callable[[], None] = lambda: None) -> bool:
         """Whether there was anything new. If another recording has replaced the file, it starts over."""
         size = file.seek(0, io.SEEK_END)
         file.seek(0)
@@ -72,6 +86,7 @@ class Reader:
                 self._rows.label(self._tables.roles, self._events.count)
                 task.update(self._offset)
                 let_go()
+                between_chunks()
         rows, count, sort = self._rows, self._events.count, self._tables.sort_by_time
         if rows.settled and sort and not rows.can_settle(count):
             self._start_over()
@@ -189,6 +204,14 @@ class Reader:
         events = counted(self._events.count, "event")
         return f"The file {how} at byte {self._offset:,}. The figures cover the {events} before that."
 
+    def early_log(self) -> EventLog | None:
+        """During an update. None where later events may be sorted in, or most of the work is on marks."""
+        rows, tables, count = self._rows, self._tables, self._events.count
+        if tables.sort_by_time or self.ended or len(tables.marks) * _EVENTS_A_MARK > count:
+            return None
+        rows.settle(min(count, rows.settled + _EARLY_ROWS), tables.marks, sort=False)
+        return self.log()
+
     def log(self, *, followed: bool = True) -> EventLog:
         """All that has been read so far. If the file is `followed`, the next log goes on from this one's
         work.
@@ -211,7 +234,7 @@ class Reader:
             modules=list(tables.modules),
             name=self._name,
             block_names=self._block_names(columns["action"]),
-            origin=Origin(self._kept, may_grow, tuple(rows.relabelled)),
+            origin=Origin(self._kept, may_grow, len(rows), tuple(rows.relabelled)),
         )
 
     def _block_names(self, action: NDArray[np.uint8]) -> list[str] | None:
