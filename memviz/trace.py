@@ -13,14 +13,13 @@ from memviz.analysis import Analysis
 from memviz.analysis.endings import ending_of
 from memviz.analysis.sweeping import sweep_ahead
 from memviz.base.files import PathLike
-from memviz.checks.budget import Budget, peaks_held
 from memviz.events import EventLog
-from memviz.findings import diagnose
-from memviz.findings.finding import Finding
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from memviz.checks.budget import Budget
+    from memviz.findings.finding import Finding
     from memviz.plots import Plots
     from memviz.replay import Advice
 
@@ -60,6 +59,8 @@ class Trace:
 
     @cached_property
     def _findings(self) -> list[Finding]:
+        from memviz.findings import diagnose
+
         return diagnose(self.analysis)
 
     def findings(self) -> list[Finding]:
@@ -141,6 +142,8 @@ class Trace:
 
     def check(self, budget: Budget, baseline: Trace | None = None) -> list[str]:
         """Internal: what broke a budget."""
+        from memviz.checks.budget import peaks_held
+
         peaks = peaks_held(baseline.analysis) if baseline else None
         return budget.broken_by(self.analysis, self.findings, peaks)
 

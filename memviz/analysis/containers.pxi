@@ -17,7 +17,13 @@ cdef extern from *:
     #endif
         return room;
     }
+
+    static inline uint64_t scrambled(uint64_t key) {
+        const __uint128_t product = (__uint128_t)key * 0x9E3779B97F4A7C15ULL;
+        return (uint64_t)(product >> 64) ^ ((uint64_t)product >> 32);
+    }
     """
+    uint64_t scrambled(uint64_t key) noexcept nogil
     void* aligned_room(size_t bytes) except + nogil
 
 cdef struct Piece:  # a block or a hole. It fills one line of the processor's cache
@@ -44,10 +50,10 @@ cdef class PieceTable:
     cdef int32_t* buckets
     cdef vector[int32_t] touched
     cdef int32_t unused, rows, touched_count
-    cdef int shift
+    cdef uint32_t mask
 
     def __cinit__(self):
-        self.unused, self.shift = NONE, 59
+        self.unused = NONE
         self.grow()
         self.at[<int>NONE].born = UNUSED
 
@@ -55,9 +61,11 @@ cdef class PieceTable:
         if self.at:
             free(self.at - 1)
 
+    cdef inline uint32_t home(self, int32_t pool, uint64_t address) noexcept nogil:
+        return scrambled(address + <uint64_t>pool) & self.mask
+
     cdef inline int32_t* bucket(self, int32_t pool, uint64_t address) noexcept nogil:
-        cdef uint64_t mixed = (address + <uint64_t>pool) * 0x9E3779B97F4A7C15ULL
-        return &self.buckets[((mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL) >> self.shift]
+        return &self.buckets[self.home(pool, address)]
 
     cdef inline int32_t find(self, int32_t pool, uint64_t address) noexcept nogil:
         cdef int32_t index = self.bucket(pool, address)[0]
@@ -95,7 +103,7 @@ cdef class PieceTable:
     cdef int grow(self) except -1 nogil:
         """Every row is in use. With four buckets a row, a look-up seldom meets another piece."""
         cdef int32_t index, used = self.rows
-        cdef size_t buckets = <size_t>1 << (65 - self.shift), rows = buckets // 4
+        cdef size_t rows = max(2 * used, 16), buckets = 4 * rows
         self.touched.resize(rows + 1)
         cdef Piece* room = <Piece*>aligned_room((rows + 1) * sizeof(Piece) + buckets * sizeof(int32_t))
         memset(room, 0, (rows + 1) * sizeof(Piece))
@@ -103,7 +111,7 @@ cdef class PieceTable:
             memcpy(room, self.at - 1, (used + 1) * sizeof(Piece))
             free(self.at - 1)
         self.at, self.buckets = room + 1, <int32_t*>(room + 1 + rows)
-        self.rows, self.shift = rows, self.shift - 1
+        self.rows, self.mask = rows, buckets - 1
         memset(self.buckets, 0xFF, buckets * sizeof(int32_t))  # NONE
         for index in range(used):
             self.file(index)

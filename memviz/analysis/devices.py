@@ -113,7 +113,7 @@ class Device:
         self.family = families.named(log.meta.library) if is_named else families.owning(allocators)
         self.family = _guest(log, number, families) or self.family
         self.stated = [said for said in statements(log) if said.device == number]
-        self.allocations = sweep.allocations(position)
+        self.allocations = sum(map(sweep.allocations, self.pools))
         self.samples = Samples(swept.cuts.event, swept.cuts.values[position])
         self.has_segments = has_segments or (
             not self.allocations and all(pool.has_segments for pool in self.pools.values())

@@ -39,7 +39,7 @@ class Sweep:
     def peaks(self, device: int) -> list[tuple[int, list[int]]]:
         """The event and figures at the peaks of requested, allocated, reserved and stranded."""
 
-    def allocations(self, device: int) -> int: ...
+    def allocations(self, pool: int) -> int: ...
     def segments(self) -> NDArray[np.void]:
         """address, size, born, died, reserve: a row for each mapped range, and each rest of a cut one."""
 

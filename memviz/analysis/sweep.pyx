@@ -20,6 +20,7 @@ cdef enum:
     NONE = -1
     UNUSED = -2
     LOOK_AHEAD = 8  # events
+    STREAM_AHEAD = 256  # the same, for the columns themselves
     FEW_PIECES = 4096  # these stay in the processor's cache
 
 cdef extern from *:
@@ -96,9 +97,10 @@ cdef class Sweep:
     cdef const uint64_t[::1] address, size, requested
     cdef int32_t[::1] partners, born
     cdef readonly Py_ssize_t blocks
-    cdef vector[int64_t] made  # by device
+    cdef vector[int64_t] made  # by pool
     cdef bint addressed
     cdef int32_t coming[<int>LOOK_AHEAD]  # the pieces that later events are likely to touch
+    cdef uint32_t buckets_due[<int>LOOK_AHEAD]  # and the buckets of those after them
     cdef PieceTable table
     cdef Py_ssize_t done, count
     cdef Pieces pieces
@@ -117,7 +119,7 @@ cdef class Sweep:
         self.pieces = Pieces()
         self.table = self.pieces.table
         self.pieces.devices.resize(len(devices))
-        self.made.resize(len(devices))
+        self.made.resize(len(log.pools))
         position = {device: at for at, device in enumerate(devices)}
         for pool in log.pools:
             self.pieces.pools.push_back(
@@ -135,34 +137,43 @@ cdef class Sweep:
         self.watch.follow(cuts, named.view(np.uint8), samples, timeline)
 
     def advance(self, Py_ssize_t stop):
+        cdef Py_ssize_t event = self.done, seen = self.count - STREAM_AHEAD
         with nogil:
-            while self.done < stop:
-                if self.table.rows > FEW_PIECES and self.done + 3 * LOOK_AHEAD < self.count:
-                    self.look_ahead(self.done)
-                self.take(self.done)
-                self.done += 1
+            while event < stop:
+                if self.table.rows > FEW_PIECES and event < seen:
+                    self.look_ahead(event)
+                self.take(event)
+                event += 1
+        self.done = stop
 
     cdef inline int take(self, int32_t event) except -1 nogil:
         cdef uint8_t action = self.action[event]
         cdef int32_t pool = self.pool[event], device = self.pieces.pools[pool].device
         cdef Figures* figures = &self.pieces.devices[device]
-        if self.tallies[pool].kept:
-            self.tally(event, pool, figures)
+        cdef DeviceState* state = &self.watch.devices[device]
+        cdef bint may_peak = True
+        if self.tallies[pool].kept or action != ALLOC and action != FREE:
+            self.take_rare(event, pool, figures)
+            has_fallen(state, figures)
+            has_risen(state, figures)
         elif action == ALLOC:
             self.alloc(event, pool, figures)
-        elif action == FREE:
+            may_peak = has_risen(state, figures)
+        else:
             self.free(event, pool, figures)
-        elif action == RESERVE:
-            self.reserve(event, pool, figures)
-        elif action == RELEASE:
-            self.release(event, pool, figures)
-        if action == ALLOC and self.partners[event] != NONE:
-            self.born[self.blocks] = event
-            self.blocks += 1
-            self.made[device] += 1
-        if (self.watch.may_peak(device) or action == RESERVE) and not self.is_half_built(event, device):
+            may_peak = has_fallen(state, figures)
+        if (may_peak or self.flags[event]) and not self.is_half_built(event, device):
             self.watch.raise_peaks(event, device, action)
-        return self.watch.observe(event, device)
+        if event >= self.watch.next_look:
+            self.watch.look(event, device)
+        return 0
+
+    cdef int take_rare(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
+        if self.tallies[pool].kept:
+            return self.tally(event, pool, figures)
+        if self.action[event] == RESERVE:
+            return self.reserve(event, pool, figures)
+        return self.release(event, pool, figures) if self.action[event] == RELEASE else 0
 
     cdef int tally(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
         """Such a pool holds what it says, and never less than its blocks."""
@@ -186,21 +197,24 @@ cdef class Sweep:
         """With many live blocks the pass waits on memory, so it asks early: for a bucket, then its piece,
         then that one's neighbours. A wrong guess does no harm.
         """
-        cdef Py_ssize_t far = event + 3 * LOOK_AHEAD, near = event + 2 * LOOK_AHEAD
+        cdef Py_ssize_t far = event + 3 * LOOK_AHEAD
         cdef Piece* at = self.table.at
         cdef int32_t* coming = &self.coming[<size_t>event % LOOK_AHEAD]
         if not event & 7:
-            prefetch(&self.address[event + 256])
-            prefetch(&self.size[event + 256])
-            prefetch(&self.requested[event + 256])
-            prefetch(&self.partners[event + 256])
-        prefetch(self.table.bucket(self.pool[far], self.address[far]))
+            prefetch(&self.address[event + STREAM_AHEAD])
+            prefetch(&self.size[event + STREAM_AHEAD])
+            prefetch(&self.requested[event + STREAM_AHEAD])
+            prefetch(&self.partners[event + STREAM_AHEAD])
+        cdef uint32_t* bucket = &self.buckets_due[<size_t>event % LOOK_AHEAD]
+        cdef int32_t next_piece = self.table.buckets[bucket[0]]
+        bucket[0] = self.table.home(self.pool[far], self.address[far])
+        prefetch(&self.table.buckets[bucket[0]])
         prefetch(self.table.bucket(self.pool[far], self.address[far] + self.size[far]))
         prefetch(&at[at[coming[0]].previous])
         prefetch(&at[at[coming[0]].next])
         prefetch(&at[at[coming[0]].chained])
         prefetch(&self.partners[at[coming[0]].born])
-        coming[0] = self.table.bucket(self.pool[near], self.address[near])[0]
+        coming[0] = next_piece
         prefetch(&at[coming[0]])
 
     cdef inline bint is_half_built(self, Py_ssize_t event, int32_t device) noexcept nogil:
@@ -317,9 +331,9 @@ cdef class Sweep:
 
     cdef inline int alloc(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
         cdef uint64_t address = self.address[event], size = self.size[event]
-        self.partners[event] = INT32_MAX
         if not size:  # takes no room, and may share its address with any other block
             self.empty_blocks[Place(pool, address)].push_back(event)
+            self.count_block(event)
             return 0
         cdef int32_t index = self.table.find(pool, address)
         if index == NONE:
@@ -347,10 +361,16 @@ cdef class Sweep:
         cdef int32_t index = self.pieces.add(pool, NONE, address, size, 0)
         return self.occupy(event, index, figures)
 
+    cdef inline void count_block(self, int32_t event) noexcept nogil:
+        self.partners[event], self.born[self.blocks] = INT32_MAX, event
+        self.blocks += 1
+        self.made[self.pool[event]] += 1
+
     cdef inline int occupy(self, int32_t event, int32_t index, Figures* figures) noexcept nogil:
         cdef Piece* block = &self.table.at[index]
         if self.requested[event] > block.size:
             self.note(event, OVERSTATED)
+        self.count_block(event)
         block.born, block.requested = event, min(self.requested[event], block.size)
         figures.requested += block.requested
         figures.allocated += block.size
@@ -391,8 +411,8 @@ cdef class Sweep:
     def peaks(self, size_t device):
         return [(peak.event, peak.figures) for peak in self.watch.devices[device].peaks]
 
-    def allocations(self, size_t device):
-        return self.made[device]
+    def allocations(self, size_t pool):
+        return self.made[pool]
 
     def segments(self):
         rows = as_array(self.segment_rows.data(), self.segment_rows.size(), SEGMENT)

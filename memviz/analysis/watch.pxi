@@ -14,13 +14,33 @@ cdef struct DeviceState:
     int64_t last_reserve
 
 
+cdef inline bint has_fallen(DeviceState* state, const Figures* now) noexcept nogil:
+    """Takes the figures after a free, and says whether they may be a peak."""
+    state.low_requested = min(state.low_requested, now.requested)
+    return now.reserved - now.allocated - now.cached > state.peaks[<int>STRANDED].value
+
+
+cdef inline bint has_risen(DeviceState* state, const Figures* now) noexcept nogil:
+    """The same after an alloc."""
+    state.high_requested = max(state.high_requested, now.requested)
+    state.high_reserved = max(state.high_reserved, now.reserved)
+    return (
+        now.requested > state.peaks[<int>REQUESTED].value
+        or now.allocated > state.peaks[<int>ALLOCATED].value
+        or now.reserved > state.peaks[<int>RESERVED].value
+        or now.reserved - now.allocated - now.cached > state.peaks[<int>STRANDED].value
+        or state.peaks[<int>RESERVED].event == state.last_reserve
+    )
+
+
 @cython.final
 cdef class Watch:
     cdef Pieces pieces
     cdef vector[DeviceState] devices
     cdef const int64_t[::1] cuts
     cdef const uint8_t[::1] named
-    cdef Py_ssize_t cuts_done, next_cut
+    cdef Py_ssize_t cuts_done
+    cdef int32_t next_look  # no event before it needs one
     cdef uint64_t[:, :, ::1] samples
     cdef uint64_t[:, ::1] timeline
 
@@ -30,7 +50,7 @@ cdef class Watch:
 
     def follow(self, cuts, named, samples, timeline):
         self.cuts, self.named, self.samples, self.cuts_done = cuts, named, samples, 0
-        self.next_cut = cuts[0] if len(cuts) else NONE
+        self.next_look = 0
         self.timeline = np.empty((5, 0), np.uint64) if timeline is None else timeline
 
     cdef inline void copy_figures(self, int32_t device, uint64_t* out, size_t step) noexcept nogil:
@@ -49,18 +69,6 @@ cdef class Watch:
             self.copy_figures(device, peak.figures, 1)
         return 0
 
-    cdef inline bint may_peak(self, int32_t device) noexcept nogil:
-        """One test for the usual event, which changes no peak."""
-        cdef Figures* now = &self.pieces.devices[device]
-        cdef Peak* peaks = self.devices[device].peaks
-        return (
-            (now.requested > peaks[<int>REQUESTED].value)
-            | (now.allocated > peaks[<int>ALLOCATED].value)
-            | (now.reserved > peaks[<int>RESERVED].value)
-            | (now.reserved - now.allocated - now.cached > peaks[<int>STRANDED].value)
-            | (peaks[<int>RESERVED].event == self.devices[device].last_reserve)
-        )
-
     cdef int raise_peaks(self, int32_t event, int32_t device, uint8_t action) except -1 nogil:
         cdef Figures* now = &self.pieces.devices[device]
         cdef DeviceState* state = &self.devices[device]
@@ -74,19 +82,16 @@ cdef class Watch:
             state.last_reserve = event
         return 0
 
-    cdef inline int observe(self, int32_t event, int32_t device) except -1 nogil:
-        cdef Figures* now = &self.pieces.devices[device]
-        cdef DeviceState* state = &self.devices[device]
-        state.low_requested = min(state.low_requested, now.requested)
-        state.high_requested = max(state.high_requested, now.requested)
-        state.high_reserved = max(state.high_reserved, now.reserved)
-        if self.timeline.shape[1]:
+    cdef int look(self, int32_t event, int32_t device) except -1 nogil:
+        cdef bint is_cut = self.cuts_done < self.cuts.shape[0] and self.cuts[self.cuts_done] == event
+        if self.timeline.shape[1] or is_cut and self.named[self.cuts_done]:
             self.pieces.rank_holes()
-            self.copy_figures(device, &self.timeline[0, event], self.timeline.shape[1])
-        if event == self.next_cut:
-            if self.named[self.cuts_done]:
-                self.pieces.rank_holes()
+        if is_cut:
             self.sample()
+        if self.timeline.shape[1]:
+            self.copy_figures(device, &self.timeline[0, event], self.timeline.shape[1])
+        else:
+            self.next_look = self.cuts[self.cuts_done] if self.cuts_done < self.cuts.shape[0] else INT32_MAX
         return 0
 
     cdef void sample(self) noexcept nogil:
@@ -100,4 +105,3 @@ cdef class Watch:
             out[5], out[6], out[7] = state.low_requested, state.high_requested, state.high_reserved
             state.low_requested, state.high_requested, state.high_reserved = out[0], out[0], out[2]
         self.cuts_done += 1
-        self.next_cut = self.cuts[self.cuts_done] if self.cuts_done < self.cuts.shape[0] else NONE

@@ -1,5 +1,8 @@
+import atexit
+import gc
 import os
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
@@ -22,6 +25,18 @@ def _load(path: str) -> "Trace":
     if sys.stdin.isatty():
         click.echo("Paste the error, then press Enter and Ctrl-D.", err=True)
     return Trace(read_stream(sys.stdin.buffer, "standard input"))
+
+
+def _swept(path: str) -> "Trace":
+    """What prints it is imported meanwhile, as the sweep lets other threads run."""
+    from memviz.base.helper import Helper
+
+    trace = _load(path)
+    sys.setswitchinterval(1e-4)  # or each of the sweep's steps would wait for its turn
+    with Helper() as helper:
+        helper.do(lambda: import_module("memviz.report.terminal"))
+        trace.analysis  # noqa: B018
+    return trace
 
 
 def _answer_each(paths: tuple[str, ...]) -> bool:
@@ -54,6 +69,8 @@ def summary(paths: tuple[str, ...], scheduler: str | None, as_json: bool) -> Non
 
     TRACE may also be a log with an out-of-memory error in it, or - for standard input.
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin on the second core
+    atexit.register(gc.freeze)  # the last collection would only delay the exit
     if not as_json and scheduler is None and _answer_each(paths):
         return
     if are_many(paths, scheduler):
@@ -64,8 +81,8 @@ def summary(paths: tuple[str, ...], scheduler: str | None, as_json: bool) -> Non
         print_json(ranks.to_json()) if as_json else print_survey(ranks)
         print_notes(ranks.notes)
     else:
+        trace = _swept(paths[0])
         from memviz.report.terminal import print_summary
 
-        trace = _load(paths[0])
         print_json(trace.summary()) if as_json else print_summary(trace)
         print_notes(trace.analysis.notes)

@@ -13,7 +13,6 @@ from memviz.findings.evidence import Evidence
 from memviz.findings.finding import Finding, Row
 from memviz.findings.makeup import lead_with_roles
 from memviz.findings.obstacles import fewest_obstacles
-from memviz.replay.estimates.shrinkings import in_words, shrinkings
 from memviz_collectors.base.sizes import format_size
 
 _MOST_FINDINGS = 3  # a retry loop can fail thousands of times
@@ -128,6 +127,8 @@ def _finding(evidence: Evidence, oom: Oom, times: int) -> Finding:
     if oom.cause == "fragmentation" and oom.pool.page_size:
         fix = "Segments are expandable already, and the rest is partly used pages. Use a little less memory."
     if oom.cause == "capacity" and not is_caught and not log.meta.prediction:
+        from memviz.replay.estimates.shrinkings import in_words, shrinkings  # it imports all of replay
+
         fix = f"{fix} {in_words(shrinkings(evidence.analysis, evidence.device, oom.event))}".strip()
     where = (
         f" at {evidence.name(site)}"

@@ -1,6 +1,7 @@
 """The records of a .memviz log that are not events, checked and gathered."""
 
 import json
+from array import array
 from collections import deque
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple
@@ -9,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.events import MAX_EVENTS, ROLES, Frame, Mark, Pool, Reading, Stack
+from memviz.events import ROLES, Frame, Mark, Pool, Reading, Stack
 from memviz.formats import limits, plain_data
 from memviz.formats.plain_data import is_flag, is_handle, is_size, is_text, require
 from memviz_collectors.log.records import Tag
@@ -19,13 +20,12 @@ _Value = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float
 decode_usual_mark = msgspec.json.Decoder(
     tuple[str, Literal["point", "begin", "end"], dict[str, _Value]]
 ).decode
-_Places = list[Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]]
 
 
 class Labels(NamedTuple):
     role: int
     module: int
-    places: NDArray[np.int32]  # of their allocs in the file
+    places: NDArray[np.uint32]  # of their allocs in the file
     last: int
 
 
@@ -106,11 +106,10 @@ class Tables:
 
     def _take_roles(self, value: Any) -> None:
         role, module, events = value
-        require(is_text(module or ""))
-        events = msgspec.convert(events, _Places)
+        require(is_text(module or "") and type(events) is list)
+        places = np.asarray(array("I", events))
         position = self.modules.setdefault(module or "", len(self.modules))
-        places = np.array(events, np.int64).clip(max=MAX_EVENTS).astype(np.int32)
-        self.roles.append(Labels(ROLES.get(role, 0), position, places, max(events, default=-1)))
+        self.roles.append(Labels(ROLES.get(role, 0), position, places, int(places.max(initial=0))))
 
     def _take_sort_by_time(self, value: Any) -> None:
         require(is_flag(value))
