@@ -3,6 +3,8 @@
 import resource
 import statistics
 import time
+from functools import partial
+from pathlib import Path
 
 from dashboard import SIZES, Client
 from harness import report, scratch
@@ -11,7 +13,7 @@ from memviz.dashboard.catalog import Catalog
 from memviz.dashboard.server import start
 from memviz.dashboard.tabs import panels_of
 from memviz.trace import load
-from synthetic import long_trace
+from synthetic import long_trace, long_training
 
 REFRESHES = 40
 
@@ -21,39 +23,38 @@ def resident() -> float:
         return int(file.read().split()[1]) * resource.getpagesize() / 2**20
 
 
-def follow(events: int) -> tuple[float, float, float, float]:
-    """Median milliseconds to sweep and to refresh; and MiB held in the second quarter, and in the last."""
-    whole, path = long_trace(events, 2000), scratch("live.memviz")
-    data = whole.read_bytes()
+def follow(whole: Path) -> tuple[float, float, float, float]:
+    """The median and mean milliseconds of a refresh; and MiB held in the second quarter, and in the last."""
+    path, data = scratch("live.memviz"), whole.read_bytes()
     piece = 1000 * len(data) // len(load(whole).log)
-    ends = range(len(data) - (REFRESHES + 1) * piece, len(data) - piece, piece)
+    ends = range(len(data) - (REFRESHES + 2) * piece, len(data) - piece, piece)
     path.write_bytes(data[: ends[0]])
     catalog = Catalog([str(path)])
     client = Client(int(start(catalog, port=0)[1].strip("/").rpartition(":")[2]))
-    swept, refreshed, memory, count = [], [], [], 0
+    refreshed, memory, counts = [], [], []
     for end in ends:
         with path.open("ab") as file:
             file.write(data[end : end + piece])
         begin = time.process_time()
-        before, count = count, len(catalog.study(str(catalog.default())).log)
-        assert count > before
-        swept.append(1000 * (time.process_time() - begin))
+        counts.append(len(catalog.study(str(catalog.default())).log))
         for panel in panels_of("overview"):
             client.call(list(panel.outputs), f"ask-{panel.name}", {"view": "overview", **SIZES})
         refreshed.append(1000 * (time.process_time() - begin))
         memory.append(resident())
+    assert counts[-1] - counts[0] > 700 * REFRESHES
     quarter = REFRESHES // 4
     early, late = max(memory[quarter : 2 * quarter]), max(memory[-quarter:])
-    return statistics.median(swept), statistics.median(refreshed), early, late
+    return statistics.median(refreshed[1:]), statistics.mean(refreshed[1:]), early, late
 
 
 def main() -> None:
     source._REST, source._LEAST_REST = 0, 0  # no pause between refreshes
-    few, many = follow(120_000), follow(5_000_000)
-    work = "1,000 new events at 5 million"
-    report(f"{work}: reading and sweeping", many[0], "at 80,000 to 120,000", few[0], at_most=2, unit="ms")
-    report(f"{work}: the whole refresh", many[1], "at 80,000 to 120,000", few[1], at_most=2, unit="ms")
-    report("memory after 40 refreshes", many[3], "after 20", many[2], at_most=1.05, unit="MiB")
+    for name, make in (("CuPy", partial(long_trace, live=2000)), ("PyTorch", long_training)):
+        few, many = follow(make(120_000)), follow(make(5_000_000))
+        for at, measure in enumerate(("median", "mean")):
+            work = f"{name}, a refresh at 5 million events, {measure}"
+            report(work, many[at], "at 80,000 to 120,000", few[at], at_most=2, unit="ms")
+        report("memory after 40 refreshes", many[3], "after 20", many[2], at_most=1.05, unit="MiB")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sys
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -25,10 +26,16 @@ def prepare(events: int, as_csv: bool) -> Path:
     return path
 
 
-def prepared(events: int, as_csv: bool = False) -> Path:
+def prepare_training(events: int) -> Path:
+    from synthetic import long_training
+
+    return long_training(events)
+
+
+def apart(work: Callable[..., Path], *arguments: object) -> Path:
     """In a process of its own: a child's peak memory starts from its parent's."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
-        return worker.submit(prepare, events, as_csv).result()
+        return worker.submit(work, *arguments).result()
 
 
 def main() -> None:
@@ -39,15 +46,15 @@ def main() -> None:
     )
     report("`memviz --help`", ours, '`python -c "import click"`', theirs, at_most=2)
 
-    short = prepared(EVENTS, as_csv=True)
+    short = apart(prepare, EVENTS, True)
     read_csv = f"import pandas; pandas.read_csv({str(short.with_suffix('.csv'))!r})"
     ours, theirs = best_seconds(
-        lambda: run(*MEMVIZ, "summary", short), lambda: run(sys.executable, "-c", read_csv)
+        lambda: run(*MEMVIZ, "summary", short), lambda: run(sys.executable, "-c", read_csv), rounds=7
     )
     report("`summary`, 10 million events, 50,000 live", ours, "`pandas.read_csv`", theirs, at_most=0.4)
 
     if "--quick" not in sys.argv:
-        long, memory = prepared(10 * EVENTS), []
+        long, memory = apart(prepare, 10 * EVENTS, False), []
         ours, theirs = best_seconds(
             lambda: memory.append(run(*MEMVIZ, "summary", long)),
             lambda: run(*MEMVIZ, "summary", short),
@@ -55,6 +62,8 @@ def main() -> None:
         )
         report("`summary`, 100 million events", ours, "10 million", theirs, at_most=12)
         report("its peak memory", max(memory) / 2**30, "the goal", 1, at_most=1, unit="GiB")
+        peak = run(*MEMVIZ, "summary", "--json", apart(prepare_training, 10 * EVENTS)) / 2**30
+        report("the same for a PyTorch training run, with roles", peak, "the goal", 1, at_most=1, unit="GiB")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,16 @@
 """The event log: typed columns, interned stacks and metadata. Everything else reads or writes one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from memviz.base.chapters import Chapters, Kept
 from memviz.base.columns import batches, find
+from memviz.base.marks import Mark, MarkTable
 from memviz_collectors.base.errors import MemvizError
 from memviz_collectors.base.vocabulary import Action, Flag, Role
 
@@ -66,12 +67,6 @@ class Pool:
     has_segments: bool = True  # False where only blocks can be seen
     page_size: int = 0  # above 0 where segments are expandable
     untracked: int = 0  # bytes that the pool held at the start, in segments that the log doesn't show
-
-
-class Mark(NamedTuple):
-    label: str
-    kind: Literal["point", "begin", "end"] = "point"  # a phase is a begin and an end of one label
-    values: Mapping[str, float] = {}
 
 
 class Reading(NamedTuple):
@@ -136,7 +131,7 @@ class EventLog:
     streams: list[int] = field(default_factory=lambda: [0])  # handles
     threads: list[int] = field(default_factory=lambda: [0])  # identifiers
     stacks: list[Stack] = field(default_factory=lambda: [()])
-    marks: dict[int, Mark] = field(default_factory=dict)  # by event, in order; one for each mark
+    marks: Mapping[int, Mark] = field(default_factory=dict)  # by event, in order; one for each mark
     readings: dict[int, Reading] = field(default_factory=dict)  # by event, in order; of that event's pool
     meta: Metadata = field(default_factory=Metadata)
     name: str = "trace"  # the file's path, for messages
@@ -202,6 +197,18 @@ class EventLog:
 
         events = np.concatenate([np.empty(0, np.intp), *self.chapters.each("rare", rare)])
         return events, action[events]
+
+    @cached_property
+    def mark_table(self) -> MarkTable:
+        return MarkTable.of(self.marks)
+
+    def by_label(self, key: Hashable, number: Callable[[str], int]) -> NDArray[np.int64]:
+        """A number for each of the marks' labels. Each is asked about once in a recording."""
+        with self.chapters.shelf(("labels", key)) as shelf:
+            known = shelf.get("numbers", np.empty(0, np.int64))
+            new = np.fromiter(map(number, self.mark_table.labels[len(known) :]), np.int64)
+            shelf["numbers"] = numbers = np.append(known, new)
+        return numbers
 
     @cached_property
     def all_flags(self) -> int:

@@ -10,7 +10,6 @@ from memviz.analysis.caches import find_caches
 from memviz.analysis.devices import Device, devices_of
 from memviz.analysis.figures import Figures, Timeline, totals_by
 from memviz.analysis.layout import Layout
-from memviz.analysis.marks import Marks
 from memviz.analysis.notes import describe_limits, describe_problems
 from memviz.analysis.passes import Kind, Passes
 from memviz.analysis.phases import Phases, find_clears, find_start
@@ -119,12 +118,8 @@ class Analysis:
         }
 
     @cached_property
-    def marks(self) -> Marks:
-        return Marks(self.log)
-
-    @cached_property
     def phases(self) -> Phases:
-        return Phases(self.marks, len(self.log) - 1)
+        return Phases(self.log.mark_table, len(self.log) - 1)
 
     def timeline(self) -> Timeline:
         if self._timeline is None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.analysis.marks import BEGIN, END, Marks
 from memviz.analysis.scans import pair_marks
+from memviz.base.marks import BEGIN, END, MarkTable
 from memviz.events import Action, EventLog, Flag
 
 
@@ -20,7 +20,7 @@ class Phase(NamedTuple):
 class Phases:
     """In order of their beginning. A phase whose begin or end is missing runs to that end of the log."""
 
-    def __init__(self, marks: Marks, last_event: int) -> None:
+    def __init__(self, marks: MarkTable, last_event: int) -> None:
         self._labels, other = marks.labels, pair_marks(marks.label, marks.kind, len(marks.labels))
         rows = np.flatnonzero((marks.kind == BEGIN) | ((marks.kind == END) & (other < 0)))
         is_begun, events = marks.kind[rows] == BEGIN, marks.event[rows].astype(np.int64)

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.events import EventLog, Mark
+from memviz.events import EventLog
 
 def longest_life(action: NDArray[np.uint8], partner: NDArray[np.int32], rows: slice) -> int:
     """In events, of the blocks that these events free."""
@@ -14,13 +14,6 @@ def gather(column: NDArray[Any], rows: NDArray[np.int32], found: NDArray[Any]) -
 
 def count_keys(events: NDArray[np.int32], keys: NDArray[np.uint32], seen: NDArray[np.int64]) -> None:
     """Adds to `seen`, which has a row for each key: its count, its first event and its last."""
-
-POINT: int
-BEGIN: int
-END: int
-
-def number_marks(marks: list[Mark], numbers: dict[str, int], labels: list[str]) -> NDArray[np.int32]:
-    """Two rows: the position of each mark's label, and its kind. New labels join `numbers` and `labels`."""
 
 def pair_marks(label: NDArray[np.int32], kind: NDArray[np.int32], labels: int) -> NDArray[np.int32]:
     """For each mark, the one at the other end of its phase, or -1."""

@@ -11,6 +11,8 @@ from memviz_collectors.base.vocabulary cimport ALLOC, FREE
 
 import numpy as np
 
+from memviz.base.marks import BEGIN, END
+
 
 def longest_life(const uint8_t[::1] action, const int32_t[::1] partner, rows):
     cdef int32_t event, start = rows.start, stop = rows.stop, longest = 0
@@ -40,22 +42,6 @@ def count_keys(const int32_t[::1] events, const uint32_t[::1] keys, int64_t[:, :
             seen[keys[row], 1] = events[row]
         seen[keys[row], 0] += 1
         seen[keys[row], 2] = events[row]
-
-
-POINT, BEGIN, END = range(3)
-
-
-def number_marks(list marks, dict numbers, list labels):
-    cdef int32_t[:, ::1] columns = np.empty((2, len(marks)), np.int32)
-    cdef dict kinds = {"point": POINT, "begin": BEGIN, "end": END}
-    cdef Py_ssize_t row
-    for row in range(len(marks)):
-        label = (<tuple>marks[row])[0]
-        if (number := numbers.get(label)) is None:
-            number = numbers[label] = len(labels)
-            labels.append(label)
-        columns[0, row], columns[1, row] = number, kinds[(<tuple>marks[row])[1]]
-    return columns.base
 
 
 def pair_marks(const int32_t[::1] label, const int32_t[::1] kind, size_t labels):

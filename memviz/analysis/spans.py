@@ -142,7 +142,7 @@ class Blocks(Spans):
 
     @cached_property
     def requested(self) -> NDArray[np.uint64]:
-        return np.minimum(_at(self._log.requested, self.born), self.size)
+        return np.asarray(np.minimum(_at(self._log.requested, self.born), self.size))
 
     @cached_property
     def address(self) -> NDArray[np.uint64]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.analysis.marks import END
 from memviz.analysis.passes import Kind
 from memviz.analysis.scans import count_keys
 from memviz.analysis.spans import Blocks
+from memviz.base.marks import END
 
 if TYPE_CHECKING:
     from memviz.analysis import Analysis
@@ -97,10 +97,10 @@ def find_loops(analysis: "Analysis") -> list[Loop]:
 
 def _told(analysis: "Analysis") -> tuple[list[str], NDArray[np.int32], NDArray[np.uint32]]:
     """The names of what may tell a step; and the marks and passes, each with a position among those."""
-    marks, passes = analysis.marks, analysis.passes
+    marks, passes = analysis.log.mark_table, analysis.passes
     with analysis.log.chapters.shelf("names of steps") as names:
         names.update({f"one {kind.name.lower()} pass each": int(kind) for kind in Kind})
-        keys = marks.by_label(
+        keys = analysis.log.by_label(
             "steps", lambda label: names.setdefault(f"marked '{_NUMBER.sub('N', label)}'", len(names))
         )
         listed = list(names)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
 from memviz.analysis.figures import GROWTH_CAUSES
-from memviz.analysis.marks import POINT
 from memviz.analysis.scans import stack_up
+from memviz.base.marks import POINT
 from memviz.base.terms import GROWTH_MEANINGS
 from memviz.plots.pyramid import Pyramid
 from memviz_collectors.base.sizes import format_size
@@ -37,7 +37,7 @@ class Landmarks:
         self.ooms = np.array([oom.event for oom in device.ooms], np.int64)
         mine = log.device_of(analysis.clears) == device.number
         self.clears, self._clear_ends = analysis.clears[mine].astype(np.int64), analysis.clear_ends[mine]
-        self.marks = analysis.marks.event[analysis.marks.kind == POINT].astype(np.int64)
+        self.marks = log.mark_table.event[log.mark_table.kind == POINT].astype(np.int64)
         self.growth = device.growth.event.astype(np.int64)
         self._largest_growth = Pyramid(device.growth.size)
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis import Analysis
-from memviz.analysis.marks import BEGIN
 from memviz.analysis.passes import Kind, Passes
+from memviz.base.marks import BEGIN
 from memviz.events import Action, Flag
 from memviz.families.torch.requests import Requests
 from memviz.families.torch.stacks import Doing, StackSigns, stack_signs
@@ -95,8 +95,8 @@ def _doing(label: str) -> int:
 class _Finder:
     def __init__(self, analysis: Analysis, signs: StackSigns, habits: _Habits) -> None:
         self._analysis, self._requests = analysis, Requests(analysis.log, analysis.partner)
-        marks, phases, doing = analysis.marks, analysis.phases, signs.doing
-        told = marks.by_label("doing", _doing)[phases.label]
+        marks, phases, doing = analysis.log.mark_table, analysis.phases, signs.doing
+        told = analysis.log.by_label("doing", _doing)[phases.label]
         self._told = _Told(
             phases.first[told > 0], np.maximum.accumulate(phases.last[told > 0]), told[told > 0]
         )

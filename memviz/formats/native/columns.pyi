@@ -3,14 +3,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from memviz.events import Mark
+from memviz.formats.native.marks import MarkStore
 
 class Unpacker:
     pools: int
     streams: int
     threads: int
     stacks: int
-    def __init__(self, marks: list[Mark]) -> None: ...
+    def __init__(self, marks: MarkStore) -> None: ...
     @property
     def count(self) -> int: ...
     @property

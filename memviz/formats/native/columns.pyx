@@ -8,18 +8,13 @@ from libcpp.vector cimport vector
 
 from memviz_collectors.log.packing cimport EVENT_ROOM, Event, pack_event, unpack_event
 from memviz_collectors.base.vocabulary cimport MARK
+from memviz.formats.native.marks cimport MarkStore
 
-from memviz.events import Mark
-from memviz.formats.native.records import decode_usual_mark
 from memviz_collectors.log.records import RECORD, Tag
 
 cdef uint8_t MARK_TAG = Tag.MARK
 cdef size_t RECORD_HEAD = RECORD.size
 cdef size_t LONG_RUN = 1024  # bytes of events, after which it pays to let other threads run
-cdef object new_tuple = tuple.__new__
-
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void* instance)
 
 
 cdef struct Columns:
@@ -103,16 +98,15 @@ cdef class Unpacker:
     """Its owner says how long the tables are so far: an event that points past one is damage."""
 
     cdef public uint64_t pools, streams, threads, stacks
-    cdef list marks
-    cdef object label
+    cdef MarkStore marks
     cdef readonly size_t count
     cdef readonly bint damaged
-    cdef uint64_t marks_seen, marks_known
+    cdef uint64_t marks_seen
     cdef object columns
     cdef Columns table
     cdef Event previous
 
-    def __init__(self, list marks):
+    def __init__(self, MarkStore marks):
         self.marks = marks
         self.pools = self.streams = self.threads = self.stacks = 1  # a table is never empty
 
@@ -131,16 +125,7 @@ cdef class Unpacker:
         position += RECORD_HEAD
         if position + length > <size_t>len(data):
             return 0
-        try:
-            label, kind, values = decode_usual_mark((<char*>start)[position:position + length])
-        except (ValueError, RecursionError):
-            return 0
-        if label != self.label:  # or else they share one text
-            self.label = label
-        mark = new_tuple(Mark, (self.label, kind, values))
-        PyObject_GC_UnTrack(<void*>mark)  # it is in no cycle, and the collector would go over millions
-        self.marks.append(mark)
-        return RECORD_HEAD + length
+        return RECORD_HEAD + length if self.marks.take(start + position, length) else 0
 
     def unpack(self, bytes data, size_t position):
         """Takes whole events and marks for as long as there is room, and returns where it stopped."""
@@ -150,7 +135,6 @@ cdef class Unpacker:
         while position < end:
             length = self.take_mark(data, position) if start[position] == MARK_TAG else 0
             if not length:
-                self.marks_known = len(self.marks)
                 if quiet < LONG_RUN:
                     quiet = length = self.take_events(start + position, end - position, LONG_RUN)
                 else:
@@ -182,7 +166,7 @@ cdef class Unpacker:
                 or event.stream >= self.streams
                 or event.thread >= self.threads
                 or event.stack >= self.stacks
-                or (event.action == MARK and self.marks_seen >= self.marks_known)
+                or (event.action == MARK and self.marks_seen >= self.marks.codes.size())
             ):
                 self.damaged = True
                 break

@@ -205,7 +205,7 @@ class Reader:
         return f"The file {how} at byte {self._offset:,}. The figures cover the {events} before that."
 
     def early_log(self) -> EventLog | None:
-        """During an update. None where later events may be sorted in, or most of the work is on marks."""
+        """During an update. None where later events may be sorted in, or each log would copy many marks' samples."""
         rows, tables, count = self._rows, self._tables, self._events.count
         if tables.sort_by_time or self.ended or len(tables.marks) * _EVENTS_A_MARK > count:
             return None
@@ -228,7 +228,7 @@ class Reader:
             streams=list(tables.streams) or [0],
             threads=list(tables.threads) or [0],
             stacks=list(tables.stacks) or [()],
-            marks=rows.marks.copy() if may_grow else rows.marks,
+            marks=rows.marks(tables.marks),
             readings=dict(sorted(zip(events, readings.values(), strict=True))),
             meta=meta,
             modules=list(tables.modules),

@@ -4,22 +4,17 @@ import json
 from array import array
 from collections import deque
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from memviz.events import ROLES, Frame, Mark, Pool, Reading, Stack
+from memviz.base.marks import KINDS
+from memviz.events import ROLES, Frame, Pool, Reading, Stack
 from memviz.formats import limits, plain_data
+from memviz.formats.native.marks import MarkStore
 from memviz.formats.plain_data import is_flag, is_handle, is_size, is_text, require
 from memviz_collectors.log.records import Tag
-
-# A quick way for most marks. One with NaN, a huge number or a lone surrogate in it is left to `Tables`.
-_Value = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float
-decode_usual_mark = msgspec.json.Decoder(
-    tuple[str, Literal["point", "begin", "end"], dict[str, _Value]]
-).decode
 
 
 class Labels(NamedTuple):
@@ -38,7 +33,7 @@ class Tables:
         self.threads: list[int] = []
         self.frames: list[Frame] = []
         self.stacks: list[Stack] = []
-        self.marks: list[Mark] = []
+        self.marks = MarkStore()
         self.readings: dict[int, Reading] = {}
         self.block_names: list[str] | None = None
         self.roles: deque[Labels] = deque()  # that are not in the columns yet
@@ -91,8 +86,8 @@ class Tables:
 
     def _take_mark(self, value: Any) -> None:
         label, kind, values = value
-        require(is_text(label) and kind in ("point", "begin", "end"))
-        self.marks.append(Mark(label, kind, plain_data.mark_values(values)))
+        require(is_text(label) and kind in KINDS)
+        self.marks.add(label, kind, plain_data.mark_values(values))
 
     def _take_reading(self, value: Any) -> None:
         event, limit, free, total = value

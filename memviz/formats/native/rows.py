@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.base.columns import batches, find, lengthened, zeros
-from memviz.events import COLUMNS, Action, Mark
+from memviz.base.marks import MarkTable
+from memviz.events import COLUMNS, Action
+from memviz.formats.native.marks import MarkStore
 from memviz.formats.native.records import Labels
 
 
@@ -19,7 +21,10 @@ class Rows:
 
     def __init__(self) -> None:
         self.columns: dict[str, NDArray[Any]] = {key: np.empty(0, dtype) for key, dtype in COLUMNS.items()}
-        self.marks: dict[int, Mark] = {}
+        self._marks, self._mark_count = (
+            np.empty((4, 0), np.int32),
+            0,
+        )  # event, label, kind, number in the file
         self.relabelled: list[int] = []
         self.settled = 0
         self.is_bent = False  # whether a mark is a few events off, because it came too late
@@ -73,18 +78,25 @@ class Rows:
             return bool((passed == int(Action.MARK)).all())
         return True
 
-    def settle(self, count: int, marks: list[Mark], *, sort: bool) -> None:
+    def settle(self, count: int, marks: MarkStore, *, sort: bool) -> None:
         action = self.columns["action"]
         places = find(lambda rows: action[rows] == int(Action.MARK), count if marks else 0, self.settled)
-        new = marks[len(self.marks) : len(self.marks) + len(places)]
         if sort:
             for rows in batches(count, self.settled):
                 self._sort(rows)
             self._sorted = count
-        events = self.row_of(places).tolist()
-        pairs = zip(events, new, strict=True)
-        self.marks.update(sorted(pairs) if self._moves else pairs)
-        self.settled = count
+        events, done = self.row_of(places), self._mark_count
+        order = np.argsort(events, kind="stable")
+        self.settled, self._mark_count = count, done + len(places)
+        if self._marks.shape[1] < self._mark_count:
+            self._marks = np.pad(self._marks, ((0, 0), (0, max(len(places), done // 2))))
+        new = events[order], *marks.columns(order + done), order + done
+        for column, values in zip(self._marks, new, strict=True):
+            column[done : self._mark_count] = values
+
+    def marks(self, store: MarkStore) -> MarkTable:
+        event, label, kind, number = self._marks[:, : self._mark_count]
+        return MarkTable(event, label, kind, store.labels, lambda rows: store.values(number[rows].tolist()))
 
     def _sort(self, new: slice) -> None:
         """Merges these rows into the sorted ones before them. Only those that move are written."""

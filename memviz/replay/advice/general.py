@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memviz.analysis.figures import totals_by
+from memviz.base.marks import KINDS
 from memviz.base.wording import printable
 from memviz.replay.advice.result import Candidate
 from memviz.replay.advice.search import Search, tidy
@@ -90,7 +91,7 @@ def edits(search: Search, terms: Terms) -> Iterator[Candidate]:
 
 
 def _clears(search: Search, terms: Terms) -> Iterator[Candidate]:
-    kinds = {mark.kind for mark in search.analysis.log.marks.values()}
+    kinds = {KINDS[kind] for kind in np.unique(search.analysis.log.mark_table.kind)}
     for kind, where, place in (("point", "marks", "each mark"), ("end", "phases", "the end of each phase")):
         if kind in kinds:
             yield Candidate(
