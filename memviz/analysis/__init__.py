@@ -1,5 +1,6 @@
 """Everything that follows from an event log by definition. Judgement belongs to `findings`."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -103,7 +104,9 @@ class Analysis:
 
     @cached_property
     def roles(self) -> Roles | None:
-        return find_roles(self)
+        # They get a twin, as a cycle would keep each state of a live trace until the garbage collector ran.
+        self.passes, self.caches  # noqa: B018
+        return find_roles(copy(self))
 
     @cached_property
     def loops(self) -> list[Loop]:

@@ -132,9 +132,8 @@ def _inferred_ticks(analysis: "Analysis", stretch: tuple[int, int], search: int)
         events, keys = keyed(some)
         return np.compress(keys == key, events)
 
-    return np.concatenate(
-        [*blocks.by_birth(("ticks", search), ticks, *stretch, lambda part: (key, stamp(part)))]
-    )
+    # Which of a step's lines is the rarest depends on where a growing log ends, so each has its own shelf.
+    return np.concatenate([*blocks.by_birth(("ticks", search, key), ticks, *stretch, stamp)])
 
 
 def _around(

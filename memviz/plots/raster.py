@@ -14,6 +14,7 @@ from memviz.plots.colouring import Colouring
 from memviz.plots.drawing import CACHED_OPACITY, rgb
 from memviz.plots.rectangles import Canvas
 from memviz.plots.scene import Scene, Window
+from memviz.plots.space import Sheet
 
 # Places in the palette. A class of blocks has four: plain or dimmed, each with a darker edge after it.
 CACHED, STRANDED, ROUNDING, OUTLINE, FIRST_CLASS = 1, 2, 3, 4, 5
@@ -65,6 +66,10 @@ def column_edges(window: Window) -> NDArray[np.int64]:
     return window.edges(window.width // min(math.isqrt(events // _EVENTS_AT_FULL_WIDTH) + 1, _WIDEST_COLUMN))
 
 
+def _has_room_for_hairlines(canvases: list[tuple[Sheet, Canvas]]) -> bool:
+    return all(sheet.blocks.are_few(canvas) for sheet, canvas in canvases)
+
+
 def paint(scene: Scene, window: Window, inks: Inks) -> tuple[NDArray[np.uint8], bool]:
     """The pixels, and whether any block may be missing from them.
 
@@ -78,7 +83,7 @@ def paint(scene: Scene, window: Window, inks: Inks) -> tuple[NDArray[np.uint8], 
         for sheet, lens in zip(space.sheets, space.lenses, strict=True)
         if len(events[columns := slice(*events.searchsorted([sheet.events.start, sheet.events.stop]))])
     ]
-    every_address = all(sheet.blocks.are_few(canvas) for sheet, canvas in canvases)
+    every_address = _has_room_for_hairlines(canvases)
     for sheet, canvas in canvases:
         segments, blocks = sheet.segments.show(canvas), sheet.blocks.show(canvas, hairlines=every_address)
         segments.paint(CACHED)

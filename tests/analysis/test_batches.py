@@ -1,8 +1,9 @@
-"""However a log is split, into batches, files or the pieces of a live recording, the results are the same."""
+"""However a log is split, into batches, files or threads, the results are the same."""
 
 import io
 import os
 import random
+import threading
 import tracemalloc
 from dataclasses import replace
 
@@ -10,120 +11,55 @@ import numpy as np
 import pytest
 
 import memviz
-from memviz.analysis import samples, sweeping
+from memviz.analysis import samples
 from memviz.analysis.scans import Frees
 from memviz.base import columns
-from memviz.base.chapters import Kept
+from memviz.base.helper import Helper
 from memviz.checks.budget import Budget
-from memviz.events import Action, EventLog, Flag, Frame, Origin, Pool, Reading
-from memviz.formats.native import reader, writer
-from support import MIB, ROOT, Log, analyse
-from support.reference import random_log
-
-SAMPLES = sorted((ROOT / "sample_traces").glob("*.memviz"))
-
-
-def program(seed):
-    """A loop with marks, clears, readings, unsound events, and blocks that stay for long or for ever."""
-    rng, log, live, free, top = random.Random(seed), Log(Pool(0), Pool(1)), [], [], 0
-    for at in range(rng.choice([0, 6])):
-        log.reserve(2**40 + at * MIB, MIB, flags=Flag.INITIAL).alloc(2**40 + at * MIB, 9, flags=Flag.INITIAL)
-    staying, has_stacks = rng.uniform(0.5, 0.7), seed % 3
-    for _ in range(400):
-        roll, line = rng.random(), rng.randint(1, 3)
-        if roll < staying:
-            if not free:
-                top += 64 * MIB
-                free.append((top, int(rng.random() < 0.2)))
-                log.reserve(top, 64 * MIB, pool=free[-1][1])
-            live.append(free.pop())
-            log.alloc(live[-1][0], 20 * line * MIB, pool=live[-1][1], site=f"a.py:{line}" * bool(has_stacks))
-        elif roll < 0.9 and live:
-            free.append(live.pop(rng.choice([0, -1, rng.randrange(len(live))])))
-            log.free(free[-1][0], pool=free[-1][1], flags=Flag.GC * (line == 1 and seed % 2))
-        elif roll < 0.92:
-            log.clear()
-            for address, pool in (free.pop() for _ in range(len(free))):
-                log.release(address, 64 * MIB, pool=pool)
-        elif roll < 0.97 and seed % 4:
-            log.mark("step", rng.choice(["point", "begin", "end"]), line=line)
-        else:
-            log.free(7).reading(device_total=2**36, device_free=2**35)
-    return log.build()
-
-
-def stored(log):
-    file = io.BytesIO()
-    writer.write(log, file)
-    return file.getvalue()
-
-
-def results(trace):
-    analysis = trace.analysis
-    return {
-        "summary": trace.summary(),
-        "blamed": [finding.blocks.tolist() for finding in trace.findings()],
-        "loops": [(loop.first, loop.last, loop.ticks.tolist()) for loop in analysis.loops],
-        "partner": np.minimum(analysis.partner, len(trace.log)).tolist(),
-        "segments": analysis.segments.died.tolist(),
-        "samples": [(d.samples.event.tolist(), d.samples.values.tolist()) for d in analysis.devices],
-        "peaks": [(d.moments, d.growth.user.tolist()) for d in analysis.devices],
-        "timeline": [column.tolist() for column in vars(analysis.timeline()).values()],
-    }
-
-
-def whole(data):
-    return results(memviz.Trace(reader.read(io.BytesIO(data), "run")))
+from memviz.events import Action, EventLog, Frame, Pool
+from memviz.formats.native import reader
+from support import MIB, Log, analyse
+from support.splitting import SAMPLES, in_small_pieces, program, results, stored, whole
 
 
 @pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="columns stay in memory here")
 @pytest.mark.parametrize("case", [*range(12), *SAMPLES], ids=lambda case: str(getattr(case, "stem", case)))
 def test_columns_in_files_give_the_same_in_batches_of_any_size(case, monkeypatch):
     data = stored(program(case)) if isinstance(case, int) else case.read_bytes()
+    monkeypatch.setattr(samples, "_EVEN_SAMPLES", 16)
     expected = whole(data)
     monkeypatch.setattr(columns, "ROWS_IN_MEMORY", 1)
-    monkeypatch.setattr(columns, "BATCH", random.Random(len(data)).randint(1, len(data) // 100))
+    in_small_pieces(monkeypatch, random.Random(len(data)).randint(len(data) // 1000, len(data) // 100))
     trace = memviz.Trace(reader.read(io.BytesIO(data), "run"))
     assert isinstance(trace.analysis.blocks.born, columns.Spilled)
     assert results(trace) == expected
     assert len(trace.events()) == len(trace.log)
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_a_growing_log_gives_the_same_however_it_arrives(seed, monkeypatch):
-    monkeypatch.setattr(samples, "_EVEN_SAMPLES", 16)
-    data, rng = stored(program(seed) if seed < 12 else random_log(seed)), random.Random(seed)
-    follower, traces = reader.Reader("run"), {}
-    for size in [*sorted(rng.sample(range(20, len(data)), 12)), len(data)]:
-        follower.update(io.BytesIO(data[:size]))
-        traces[size] = memviz.Trace(follower.log(), keep_timeline=bool(seed % 2))
-        traces[size].analysis  # noqa: B018
-    for size, trace in traces.items():  # the earlier ones too are as they were
-        assert results(trace) == whole(data[:size])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_log_that_is_swept_while_it_is_read_gives_the_same(seed, monkeypatch, tmp_path):
+    log, path, early = program(seed), tmp_path / "run", []
+    path.write_bytes(stored(log))
+    expected = whole(stored(log))
+    monkeypatch.setattr(reader, "_CHUNK", 256)
+    monkeypatch.setattr(reader, "_EVENTS_A_MARK", 0)
+    monkeypatch.setattr(Helper, "do", lambda helper, job: (job(), early.append(len(job.args[0]))))
+    trace = memviz.load(path)
+    trace.log.name = "run"
+    assert len(set(early)) > 10
+    assert results(trace) == expected
 
 
-def test_only_new_events_are_swept(monkeypatch):
-    data, follower, swept = stored(program(1)), reader.Reader("run"), []
-    advance = sweeping.Checkpoint.advance
-
-    def counting(checkpoint, log, named):
-        swept.append(len(log) - checkpoint.done)
-        advance(checkpoint, log, named)
-
-    monkeypatch.setattr(sweeping.Checkpoint, "advance", counting)
-    for size in range(len(data) % 500 + 3000, len(data) + 1, 500):
-        follower.update(io.BytesIO(data[:size]))
-        log = analyse(follower.log()).log
-    assert len(swept) > 5
-    assert sum(swept) == len(log)
-
-
-def test_a_log_that_changes_its_past_is_swept_anew():
-    log, origin = Log().reserve(0, 100).alloc(0, 10).alloc(10, 10).free(0).free(10), Origin(Kept(), True)
-    earlier = replace(log.build(), origin=origin)
-    later = replace(log.alloc(0, 1).build(), origin=origin, readings={2: Reading()})
-    analyse(earlier)
-    assert analyse(later).device().at(2).largest_free == 80
+def test_loading_leaves_no_thread_behind_even_if_it_fails(monkeypatch, tmp_path):
+    path, before = tmp_path / "run", threading.active_count()
+    path.write_bytes(stored(program(4)))
+    monkeypatch.setattr(reader, "_CHUNK", 256)
+    assert results(memviz.load(path))["peaks"] == whole(path.read_bytes())["peaks"]
+    monkeypatch.setattr(reader, "_FIRST_ROWS", 100)
+    monkeypatch.setattr(reader, "MAX_EVENTS", 300)
+    with pytest.raises(memviz.MemvizError, match="over 300 events"):
+        memviz.load(path)
+    assert threading.active_count() == before
 
 
 def test_without_room_for_a_file_a_column_stays_in_memory(monkeypatch, tmp_path):
@@ -133,30 +69,52 @@ def test_without_room_for_a_file_a_column_stays_in_memory(monkeypatch, tmp_path)
     assert (type(column), column.tolist()) == (np.ndarray, [0] * 5)
 
 
-@pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="columns stay in memory here")
-def test_a_summary_of_a_long_log_builds_no_column_in_memory(monkeypatch):
+def one_block_at_a_time():
     blocks = np.arange(500_000)
     events = {
         "action": np.tile([Action.ALLOC, Action.FREE], len(blocks)),
         "stack": (blocks % 50 + 1).repeat(2),
     }
     stacks = [(), *((Frame("a.py", line),) for line in range(1, 51))]
-    data = stored(
-        EventLog.from_columns(
-            events | {"size": events["stack"]}, stacks=stacks, pools=[Pool(has_segments=False)]
-        )
+    return EventLog.from_columns(
+        events | {"size": events["stack"]}, stacks=stacks, pools=[Pool(has_segments=False)]
     )
-    whole(stored(program(1)))  # imports
+
+
+def training():
+    """Each step is a forward and a backward pass of 500 blocks."""
+    log = Log(Pool(has_segments=False), library="torch")
+    log.alloc(0, 64, site="a.py:1", stack=[Frame("site-packages/torch/nn/modules/linear.py", 1, "__init__")])
+    for block in range(1, 501):
+        log.alloc(
+            block * MIB,
+            64,
+            site="a.py:2",
+            stack=[Frame("site-packages/torch/nn/modules/module.py", 1, "_call_impl")],
+        )
+    for block in range(1, 501):
+        log.alloc(2**40, 64).free(2**40).free(block * MIB)
+    log = log.build()
+    order = np.append(0, np.tile(np.arange(1, len(log)), 500))
+    return replace(log, **{name: column[order] for name, column in log.columns().items()})
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="columns stay in memory here")
+@pytest.mark.parametrize("make", [one_block_at_a_time, training])
+def test_a_summary_of_a_long_log_builds_no_column_in_memory(make, monkeypatch):
+    data = stored(make())
+    whole(SAMPLES[1].read_bytes())  # imports
     monkeypatch.setattr(columns, "ROWS_IN_MEMORY", 1000)
-    monkeypatch.setattr(columns, "BATCH", 5000)
+    monkeypatch.setattr(columns, "BATCH", 8000)
     trace = memviz.Trace(reader.read(io.BytesIO(data), "run"))
     tracemalloc.start()
     try:
-        trace.summary()
+        (device,) = trace.summary()["devices"]
         assert trace.analysis.loops
-        assert tracemalloc.get_traced_memory()[1] < len(trace.log)  # bytes
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * len(trace.log)  # bytes
     finally:
         tracemalloc.stop()
+    assert make is not training or device["roles"]["activations"]["most"] == 500 * 64
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -205,7 +205,9 @@ class Reader:
         return f"The file {how} at byte {self._offset:,}. The figures cover the {events} before that."
 
     def early_log(self) -> EventLog | None:
-        """During an update. None where later events may be sorted in, or each log would copy many marks' samples."""
+        """During an update. None where later events may be sorted in, or each log would copy many marks'
+        samples.
+        """
         rows, tables, count = self._rows, self._tables, self._events.count
         if tables.sort_by_time or self.ended or len(tables.marks) * _EVENTS_A_MARK > count:
             return None
