@@ -97,7 +97,7 @@ def test_chapters_cover_a_log_and_only_its_last_few_are_short(count, monkeypatch
 
 
 def test_a_refresh_looks_at_as_many_blocks_late_in_a_run_as_early(monkeypatch):
-    log = Log().reserve(0, 2**30)
+    log = Log().reserve(0, 2**23)
     for step in range(20_000):
         log.alloc(step % 8 * 2**20, 2**20, site=f"a.py:{step % 4 + 1}")
         if step >= 7:
