@@ -31,8 +31,9 @@ cdef struct Extent:
     uint64_t low, high
 
 cdef struct Box:  # a rectangle, and its pixels
-    const Rectangle* shape
+    const Rectangle* shape  # only if it is tall enough for an edge
     int top, bottom, left, right
+    int32_t id
 
 
 cdef inline uint64_t node_key(int level, uint64_t address) noexcept nogil:
@@ -107,15 +108,12 @@ cdef class Shown:
     cdef Rectangles owner  # of the shapes
     cdef vector[Box] boxes
 
-    cdef inline bint is_tall(self, const Rectangle* shape) noexcept nogil:
-        return (shape.high - shape.low) * self.canvas.scale >= EDGED
-
     def ids(self, bint only_tall=False):
         cdef Py_ssize_t[::1] ids = np.empty(self.boxes.size(), np.intp)
         cdef Py_ssize_t count = 0
         for box in self.boxes:
-            ids[count] = box.shape.id
-            count += not only_tall or self.is_tall(box.shape)
+            ids[count] = box.id
+            count += not only_tall or box.shape != NULL
         return ids.base[:count]
 
     def paint(self, inks, uint8_t edge=0, const double[::1] tips=None, uint8_t tip_ink=0):
@@ -128,7 +126,7 @@ cdef class Shown:
             box = self.boxes[at]
             if each[at]:
                 canvas.fill(box.top, box.bottom, box.left, box.right, each[at])
-            if not self.is_tall(box.shape):
+            if box.shape == NULL:
                 continue
             if tips is not None:
                 tip = canvas.rows_above(&canvas.middles[0], box.shape.high - tips[tall], box.top, box.bottom)
@@ -194,7 +192,7 @@ cdef class Rectangles:
     cdef int show_node(self, Canvas canvas, int64_t node, bint hairlines, vector[Box]& boxes) except -1 nogil:
         cdef int64_t at = self.starts[node], stop = self.starts[node + 1]
         cdef const Rectangle* shape
-        cdef Box box, whole = canvas.rows_of(self.extents[node], Box(NULL, 0, canvas.height, 0, 0))
+        cdef Box box, whole = canvas.rows_of(self.extents[node], Box(NULL, 0, canvas.height, 0, 0, 0))
         cdef int right = 0
         while right < canvas.width and (hairlines or whole.top < whole.bottom):
             at = self.outliving(at, stop, canvas.events[right])
@@ -202,7 +200,8 @@ cdef class Rectangles:
                 break
             shape = &self.shapes[at]
             box = canvas.rows_of(Extent(shape.low, shape.high), whole)
-            box.shape, box.left = shape, canvas.column_from(shape.born, right)
+            box.shape = shape if (shape.high - shape.low) * canvas.scale >= EDGED else NULL
+            box.id, box.left = shape.id, canvas.column_from(shape.born, right)
             box.right = right = canvas.column_from(shape.died, box.left)
             if hairlines and box.top == box.bottom and shape.high > canvas.low and shape.low < canvas.high:
                 box.top = min(box.top, canvas.height - 1)
@@ -222,6 +221,7 @@ cdef class Rectangles:
         cdef Shown shown = Shown()
         shown.canvas, shown.owner = canvas, self
         self.find_nodes(canvas.low, canvas.high, None if hairlines else canvas, self.keys.size(), nodes)
+        shown.boxes.reserve(canvas.width * canvas.height)  # untouched, it costs nothing
         with nogil:
             for node in nodes:
                 self.show_node(canvas, node, hairlines, shown.boxes)

@@ -96,7 +96,7 @@ def test_chapters_cover_a_log_and_only_its_last_few_are_short(count, monkeypatch
     assert not parts or parts[-1].stop - parts[-1].start < 8 or count % 8 == 0
 
 
-def test_a_refresh_looks_at_as_many_blocks_late_in_a_run_as_early(monkeypatch):
+def test_a_refresh_late_in_a_run_looks_at_few_of_its_blocks(monkeypatch):
     log = Log().reserve(0, 2**23)
     for step in range(20_000):
         log.alloc(step % 8 * 2**20, 2**20, site=f"a.py:{step % 4 + 1}")
@@ -105,20 +105,16 @@ def test_a_refresh_looks_at_as_many_blocks_late_in_a_run_as_early(monkeypatch):
     data, follower, looked, at = stored(log.build()), reader.Reader("run"), [], spans._at
     in_small_pieces(monkeypatch, 4096)
     monkeypatch.setattr(spans, "_at", lambda column, events: looked.append(len(events)) or at(column, events))
-
-    def refreshes(first):
-        counts = []
-        for size in range(first, first + 3000, 200):
-            looked.clear()
-            follower.update(io.BytesIO(data[:size]))
-            study = Study.of(follower.log())
-            scene = study.scene(0)
-            study.findings(0)
-            raster.paint(scene, Window(scene.axis(), width=20, height=20), raster.Inks(scene.colouring()))
-            counts.append(sum(looked))
-        return np.median(counts)
-
-    assert refreshes(len(data) // 20) * 2 > refreshes(len(data) - 4000)
+    counts = []
+    for size in range(len(data) - 4000, len(data), 200):
+        looked.clear()
+        follower.update(io.BytesIO(data[:size]))
+        study = Study.of(follower.log())
+        scene = study.scene(0)
+        study.findings(0)
+        raster.paint(scene, Window(scene.axis(), width=20, height=20), raster.Inks(scene.colouring()))
+        counts.append(sum(looked))
+    assert counts[0] > 20_000 > 5 * np.median(counts)
 
 
 def test_only_new_events_are_swept(monkeypatch):
