@@ -103,7 +103,7 @@ class Origin(NamedTuple):
     kept: Kept
     may_grow: bool = False
     room: int = 0  # the events that the reader expects
-    relabelled: Sequence[int] = ()  # each time that older allocs got a role, the first of them
+    relabelled: Sequence[int] = ()  # each time that older allocs got a role or module, the first of them
 
 
 @dataclass(eq=False, repr=False)

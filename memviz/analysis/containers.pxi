@@ -59,7 +59,7 @@ cdef class PieceTable:
 
     def __dealloc__(self):
         if self.at:
-            free(self.at - 1)
+            free_room(self.at - 1)
 
     cdef inline uint32_t home(self, int32_t pool, uint64_t address) noexcept nogil:
         return scrambled(address + <uint64_t>pool) & self.mask
@@ -109,7 +109,7 @@ cdef class PieceTable:
         memset(room, 0, (rows + 1) * sizeof(Piece))
         if used:
             memcpy(room, self.at - 1, (used + 1) * sizeof(Piece))
-            free(self.at - 1)
+            free_room(self.at - 1)
         self.at, self.buckets = room + 1, <int32_t*>(room + 1 + rows)
         self.rows, self.mask = rows, buckets - 1
         memset(self.buckets, 0xFF, buckets * sizeof(int32_t))  # NONE

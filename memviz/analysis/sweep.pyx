@@ -6,7 +6,7 @@ cimport cython
 from cython.operator cimport dereference as deref
 from cython.operator cimport predecrement, preincrement
 from libc.stdint cimport INT32_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport free
+from libc.stdlib cimport free as free_room
 from libc.string cimport memcpy, memset
 from libcpp.map cimport map
 from libcpp.utility cimport pair
@@ -272,7 +272,9 @@ cdef class Sweep:
             cursor = extent.end
         return 0
 
-    cdef int use_new_memory(self, int32_t user, int32_t pool, uint64_t address, uint64_t size) except -1 nogil:
+    cdef int use_new_memory(
+        self, int32_t user, int32_t pool, uint64_t address, uint64_t size
+    ) except -1 nogil:
         """Settles the cause of each reserve in a range, now that a block uses it or it is gone."""
         cdef map[Place, Unused].iterator found = self.unused.lower_bound(Place(pool, address))
         cdef Unused* before

@@ -82,7 +82,9 @@ cdef class Canvas:
             column += 1
         return column
 
-    cdef inline int rows_above(self, const double* heights, double address, int least, int most) noexcept nogil:
+    cdef inline int rows_above(
+        self, const double* heights, double address, int least, int most
+    ) noexcept nogil:
         """It is known to be from `least` to `most`."""
         heights += self.height
         return heights - lower_bound(heights - most, heights - least, address)

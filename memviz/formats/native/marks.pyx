@@ -13,6 +13,8 @@ import numpy as np
 
 from memviz.base.marks import KINDS
 
+cdef object decode_start = json.JSONDecoder().raw_decode
+
 cdef enum:
     HEADS_KEPT = 4096
     MOST_DIGITS = 18  # so that a number fits 64 bits
@@ -68,7 +70,10 @@ cdef class MarkStore:
             text = (<char*>payload)[:head]
             if (code := self.heads.get(text)) is None:
                 try:
-                    label, kind, _ = json.loads(text.decode() + "{}]")
+                    whole = text.decode() + "{}]"
+                    (label, kind, _), end = decode_start(whole)
+                    if end < len(whole):
+                        return False
                     code = self.code_of(label, kind)
                 except (ValueError, TypeError, RecursionError):
                     return False

@@ -49,7 +49,7 @@ def read(file: BinaryIO, name: str, meanwhile: Meanwhile | None = None) -> Event
 
 
 class Reader:
-    """Each `update` reads only what was appended since the last. Logs handed out earlier stay as they are."""
+    """Each `update` reads only what was appended since the last. Earlier logs keep their events."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -89,17 +89,20 @@ class Reader:
                 between_chunks()
         rows, count, sort = self._rows, self._events.count, self._tables.sort_by_time
         if rows.settled and sort and not rows.can_settle(count):
-            self._start_over()
-            return self.update(file)
+            return self._read_again(file)
         rows.label(self._tables.roles, count, partly=True)
         rows.settle(count, self._tables.marks, sort=sort)
         if self.ended and rows.is_bent:
-            self._start_over()
-            return self.update(file)
+            return self._read_again(file)
         self._opening = opening[: self._offset]
         if not self._damaged:
             self._trouble = self._judge_the_end(file, size)
         return before != (self._offset, self.ended)
+
+    def _read_again(self, file: BinaryIO) -> bool:
+        """Rows that were handed out can't be moved, so their true order takes new ones."""
+        self._start_over()
+        return self.update(file)
 
     def _read_header(self, opening: bytes) -> None:
         if len(opening) < HEADER.size or not matches(opening):
@@ -205,9 +208,7 @@ class Reader:
         return f"The file {how} at byte {self._offset:,}. The figures cover the {events} before that."
 
     def early_log(self) -> EventLog | None:
-        """During an update. None where later events may be sorted in, or each log would copy many marks'
-        samples.
-        """
+        """During an update. None if later events may be sorted in, or marks make each log costly."""
         rows, tables, count = self._rows, self._tables, self._events.count
         if tables.sort_by_time or self.ended or len(tables.marks) * _EVENTS_A_MARK > count:
             return None
@@ -215,9 +216,7 @@ class Reader:
         return self.log()
 
     def log(self, *, followed: bool = True) -> EventLog:
-        """All that has been read so far. If the file is `followed`, the next log goes on from this one's
-        work.
-        """
+        """All that has been read so far. If the file is `followed`, its work is kept for the next."""
         tables, rows, may_grow = self._tables, self._rows, followed and not self.ended
         columns = {key: column[: rows.settled] for key, column in rows.columns.items()}
         readings = {place: reading for place, reading in tables.readings.items() if place < rows.settled}

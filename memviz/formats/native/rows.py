@@ -21,17 +21,12 @@ class Rows:
 
     def __init__(self) -> None:
         self.columns: dict[str, NDArray[Any]] = {key: np.empty(0, dtype) for key, dtype in COLUMNS.items()}
-        self._marks, self._mark_count = (
-            np.empty((4, 0), np.int32),
-            0,
-        )  # event, label, kind, number in the file
         self.relabelled: list[int] = []
-        self.settled = 0
+        self.settled = self._sorted = self._mark_count = 0
         self.is_bent = False  # whether a mark is a few events off, because it came too late
-        self._sorted = 0
-        self._moves: dict[
-            str, NDArray[np.int32]
-        ] = {}  # "ahead" of each place in the file; "back" from each row
+        self._marks = np.empty((4, 0), np.int32)  # event, label, kind, and number in the file
+        # How far each event has moved: "ahead" is by its place in the file, and "back" by its row.
+        self._moves: dict[str, NDArray[np.int32]] = {}
 
     def __len__(self) -> int:
         return len(self.columns["action"])
