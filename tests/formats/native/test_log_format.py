@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from memviz import MemvizError
-from memviz.events import COLUMNS, Action, EventLog, Flag, Frame, Mark, Metadata, Pool, Reading
+from memviz.events import COLUMNS, Action, EventLog, Flag, Frame, Mark, Metadata, Pool, Reading, Role
 from memviz.formats.native import reader as native
 from memviz.formats.native import writer as native_writer
 from memviz_collectors.log.records import Tag, header, record
@@ -150,6 +150,22 @@ def test_the_frozen_version_1_file_reads_as_it_always_did():
     assert log.readings[10] == Reading(2**22, 2**30 - 1024, 2**30)
     assert log.pools == [Pool(allocator="cupy", family="default")]
     assert (log.meta.library, log.meta.virtual, log.meta.finished, log.meta.notes) == ("cupy", True, True, [])
+
+
+def test_the_frozen_version_1_file_with_roles_and_a_late_mark_reads_as_it_always_did():
+    log = read(FROZEN.with_name("version-1-training.memviz").read_bytes())
+    assert log.size.tolist() == [20 * 2**20, 2 * 2**20, 0, 4 * 2**20, 0, 2 * 2**20]
+    assert log.marks == {2: Mark("forward", "begin"), 4: Mark("forward", "end")}
+    assert log.role.tolist() == [0, Role.WEIGHTS, 0, 0, 0, Role.GRADIENTS]
+    assert [log.modules[module] for module in log.module] == ["", "head"] * 3
+    assert (log.flags[3], log.readings) == (Flag.ESTIMATED, {5: Reading(None, 2**30, 2**31)})
+    assert log.meta.ending == {"kind": "signal", "site": None, "detail": "SIGTERM"}
+    assert (log.meta.rank, log.meta.roles_from, log.meta.finished, log.meta.notes) == (
+        1,
+        "recorded",
+        True,
+        [],
+    )
 
 
 def test_records_and_keys_from_a_later_memviz_are_skipped():
