@@ -43,7 +43,7 @@ class Layout:
     def __init__(self, log: EventLog, event: int, device: int, blocks: Blocks, segments: Segments) -> None:
         self.event, self.device = event, device
         live = blocks[blocks.live_on(device, event)]
-        self.blocks = live[np.lexsort((live.address, live.pool))]
+        self.blocks = live[_in_order(live.pool, live.address, may_tie=not live.size.all())]
         self.segments = _merged(log, segments, segments.live_on(device, event))
         self.segment_of = self._find_segments()
 
@@ -110,8 +110,14 @@ class Layout:
         return pinned
 
 
+def _in_order(pool: NDArray[np.uint16], address: NDArray[np.uint64], *, may_tie: bool) -> NDArray[np.intp]:
+    """A stable sort of addresses is several times slower, and only blocks of no size need one."""
+    order = np.argsort(address, kind="stable" if may_tie else None)
+    return order[np.argsort(pool[order], kind="stable")] if pool.any() else order
+
+
 def _merged(log: EventLog, segments: Segments, rows: NDArray[Any]) -> SegmentRows:
-    rows = rows[np.lexsort((segments.address[rows], segments.pool[rows]))]
+    rows = rows[_in_order(segments.pool[rows], segments.address[rows], may_tie=False)]
     pool, stream, address, size = (
         column[rows] for column in (segments.pool, segments.stream, segments.address, segments.size)
     )

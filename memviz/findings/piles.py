@@ -222,10 +222,11 @@ class Pile:
 
 def piles(evidence: Evidence, name: str, moment: int) -> Iterator[Pile]:
     """Those that are live at this moment, the largest first."""
-    live = evidence.own(evidence.layout(moment).blocks)
+    every = evidence.analysis.blocks
+    live = evidence.own(every[every.live_on(evidence.device.number, moment)])
     live = live[evidence.log.flags[live.born] & int(Flag.INITIAL) == 0]
     keys = _origin(live)
-    order = np.lexsort((live.born, keys))
+    order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")  # quick if narrow
     starts = np.flatnonzero(np.append(True, np.diff(keys[order]) > 0)[: len(keys)])
     counts = np.diff(starts, append=len(keys))
     sizes = np.add.reduceat(live.requested[order], starts) * (counts >= FEWEST_STEPS)
