@@ -84,7 +84,7 @@ def devices_of(
         Growth(rows["event"], user, log.size[rows["event"]], rows["cause"]),
         log.device_of(rows["event"]),
     )
-    segmented = set(np.unique(segments.device).tolist())
+    segmented = {log.pools[at].device for at in np.flatnonzero(np.bincount(segments.pool)).tolist()}
     return [
         Device(
             number, log, swept, blocks, growth[np.flatnonzero(grown == number)], number in segmented, families

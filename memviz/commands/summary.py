@@ -34,7 +34,7 @@ def _swept(path: str) -> "Trace":
     trace = _load(path)
     sys.setswitchinterval(1e-4)  # or each of the sweep's steps would wait for its turn
     with Helper() as helper:
-        helper.do(lambda: import_module("memviz.report.terminal"))
+        helper.do(lambda: [*map(import_module, ("memviz.report.terminal", "numpy.ma"))])  # for np.unique
         trace.analysis  # noqa: B018
     return trace
 

@@ -184,8 +184,11 @@ class Pile:
     def is_consumed(self) -> bool:
         """Whether such blocks go one by one as the work goes on, as in a queue or a backward pass."""
         died, earlier = self.blocks.died[self.blocks.freed], self._dropped
+        frees = earlier.blocks + len(died)
+        if 2 * earlier.occasions >= max(frees, 3):  # it can't have more rounds than blocks
+            return True
         later = set(self.evidence.analysis.blocks.made_before(died).tolist()) - {earlier.last_occasion}
-        occasions, frees = earlier.occasions + len(later), earlier.blocks + len(died)
+        occasions = earlier.occasions + len(later)
         return occasions > 1 and 2 * occasions * len(self.blocks) >= frees * self.rounds
 
     @property
