@@ -158,7 +158,7 @@ class EventLog:
     def __post_init__(self, origin: Origin | None) -> None:
         """Compiled loops index the tables without checking, so every log is checked here, once."""
         self.kept, may_grow, self.room, self.relabelled = origin or Origin(Kept())
-        self.chapters = Chapters(len(self), self.kept if may_grow else None)
+        self.chapters = Chapters(len(self), self.kept, is_growing=may_grow)
         if len(self) > MAX_EVENTS:
             raise MemvizError(f"{self.name}: has over {MAX_EVENTS:,} events. Record a shorter run.")
         if any(len(getattr(self, name)) != len(self) for name in COLUMNS):

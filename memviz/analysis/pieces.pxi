@@ -97,6 +97,8 @@ cdef class Pieces:
         cdef Piece* piece
         cdef int32_t row, index, due
         for row in range(self.table.touched_count):
+            index = self.table.touched[min(row + LOOK_AHEAD, self.table.touched_count - 1)]
+            prefetch(&self.table.at[index])
             index = self.table.touched[row]
             piece = &self.table.at[index]
             due = piece.lane if piece.born == NONE else NONE

@@ -212,7 +212,6 @@ cdef class Sweep:
         prefetch(self.table.bucket(self.pool[far], self.address[far] + self.size[far]))
         prefetch(&at[at[coming[0]].previous])
         prefetch(&at[at[coming[0]].next])
-        prefetch(&at[at[coming[0]].chained])
         prefetch(&self.partners[at[coming[0]].born])
         coming[0] = next_piece
         prefetch(&at[coming[0]])

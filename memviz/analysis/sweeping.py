@@ -42,7 +42,7 @@ class Checkpoint:
 
     def blocks(self, log: EventLog) -> AllBlocks:
         """Their chapters keep whatever rests on this sweep."""
-        chapters = Chapters(self.done, self._kept if log.chapters.is_growing else None)
+        chapters = Chapters(self.done, self._kept, is_growing=log.chapters.is_growing)
         return AllBlocks(log, self._partner[: self.done], self._born[: self.sweep.blocks], chapters)
 
     def leads_to(self, log: EventLog, named: NDArray[np.int64], *, per_event: bool) -> bool:

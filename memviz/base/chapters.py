@@ -40,24 +40,20 @@ class Kept:
 
 
 class Chapters:
-    """Those of a log of `count` events. Without `kept` it will not grow, and nothing is remembered."""
+    """Those of a log of `count` events."""
 
-    def __init__(self, count: int, kept: Kept | None) -> None:
-        self._count, self._kept = count, kept
-
-    @property
-    def is_growing(self) -> bool:
-        return self._kept is not None
+    def __init__(self, count: int, kept: Kept, *, is_growing: bool) -> None:
+        self._count, self._kept, self.is_growing = count, kept, is_growing
 
     def shelf(self, key: Hashable) -> AbstractContextManager[dict[Any, Any]]:
-        return (self._kept or Kept()).shelf(key)
+        return self._kept.shelf(key)
 
     def parts(self, first: int = 0, stop: int | None = None, *, batches: int = 1) -> list[slice]:
         """The chapters, cut to these events. The longest are of so many batches."""
         count, size = self._count, columns.BATCH
         stop = count if stop is None else min(stop, count)
         cuts = set(range(0, count, size * batches))
-        if self._kept:
+        if self.is_growing:
             cuts.update(count - count % max(size >> shift, 1) for shift in (0, 3, 6))
         inside = sorted(cut for cut in cuts if first < cut < stop)
         return [slice(*ends) for ends in pairwise([first, *inside, stop]) if first < stop]
@@ -78,7 +74,7 @@ class Chapters:
             for gone in shelf.keys() - {(part.start, part.stop) for part in parts}:
                 del shelf[gone]
         for part in parts:
-            ends, now = (part.start, part.stop), stamp(part) if self._kept else None
+            ends, now = (part.start, part.stop), stamp(part)
             with self.shelf(key) as shelf:
                 if ends not in shelf or shelf[ends][0] != now:
                     shelf[ends] = now, make(part)

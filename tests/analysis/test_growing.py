@@ -90,7 +90,7 @@ def test_each_picture_is_that_of_a_new_reading(name, monkeypatch):
 @pytest.mark.parametrize("count", [0, 1, 511, 512, 1029, 5000])
 def test_chapters_cover_a_log_and_only_its_last_few_are_short(count, monkeypatch):
     in_small_pieces(monkeypatch, 512)
-    parts = Chapters(count, Kept()).parts()
+    parts = Chapters(count, Kept(), is_growing=True).parts()
     assert [event for part in parts for event in range(part.start, part.stop)] == list(range(count))
     assert len(parts) <= count // 512 + 3
     assert not parts or parts[-1].stop - parts[-1].start < 8 or count % 8 == 0

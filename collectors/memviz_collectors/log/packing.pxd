@@ -10,6 +10,13 @@ from libc.string cimport memcpy
 
 
 cdef extern from *:
+    """
+    #include <cstdint>
+    static const uint64_t LOW_BYTES[9] = {
+        0, 0xFF, 0xFFFF, 0xFFFFFF, 0xFFFFFFFF, 0xFFFFFFFFFF, 0xFFFFFFFFFFFF, 0xFFFFFFFFFFFFFF, UINT64_MAX
+    };
+    """
+    const uint64_t[9] LOW_BYTES
     int __builtin_clzll(unsigned long long) nogil
 
 
@@ -56,31 +63,33 @@ cdef inline size_t pack_event(uint8_t* out, const Event* event, const Event* pre
     return length
 
 
+cdef inline uint64_t take_number(const uint8_t** at, uint32_t widths, int index) noexcept nogil:
+    cdef uint32_t width = widths >> 4 * index & 15
+    cdef uint64_t number
+    memcpy(&number, at[0], 8)
+    at[0] += width
+    return number & LOW_BYTES[width]
+
+
 cdef inline size_t unpack_event(const uint8_t* data, Event* event) noexcept nogil:
     """Turns the previous event into the one at `data`, which has EVENT_ROOM readable bytes.
 
     Returns its length, or 0 if these bytes are no event.
     """
-    cdef uint64_t[8] numbers
+    cdef const uint8_t* at = data + EVENT_HEAD
     cdef uint32_t widths
-    cdef size_t length = EVENT_HEAD, width
-    cdef int index
     memcpy(&widths, data + 1, 4)
     if data[0] & 7 == 0 or ((widths & 0x77777777U) + 0x77777777U) & widths & 0x88888888U:  # a width over 8
         return 0
-    for index in range(8):
-        width = widths >> 4 * index & 15
-        memcpy(&numbers[index], data + length, 8)
-        numbers[index] &= (<uint64_t>1 << 4 * width << 4 * width) - 1  # one shift by 64 is undefined
-        length += width
     event.action = data[0] & 7
     event.flags = data[0] >> 3
-    event.time_ns = <int64_t>(<uint64_t>event.time_ns + ((numbers[0] >> 1) ^ (0 - (numbers[0] & 1))))
-    event.pool = numbers[1]
-    event.stream = numbers[2]
-    event.thread = numbers[3]
-    event.stack = numbers[4]
-    event.address ^= numbers[5]
-    event.size = numbers[6]
-    event.requested = numbers[7] ^ numbers[6]
-    return length
+    cdef uint64_t step = take_number(&at, widths, 0)
+    event.time_ns = <int64_t>(<uint64_t>event.time_ns + ((step >> 1) ^ (0 - (step & 1))))
+    event.pool = take_number(&at, widths, 1)
+    event.stream = take_number(&at, widths, 2)
+    event.thread = take_number(&at, widths, 3)
+    event.stack = take_number(&at, widths, 4)
+    event.address ^= take_number(&at, widths, 5)
+    event.size = take_number(&at, widths, 6)
+    event.requested = take_number(&at, widths, 7) ^ event.size
+    return at - data
