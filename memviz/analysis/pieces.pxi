@@ -17,12 +17,15 @@ cdef struct PoolState:
     bint has_segments
     uint64_t page_size
     uint64_t free, cached
+    uint64_t floor  # smaller holes go unranked, for as long as a larger one is there
+    int64_t lanes, rankings  # the latter since the floor last fell
 
 
 @cython.final
 cdef class Pieces:
     cdef PieceTable table
     cdef vector[Lane] lanes
+    cdef vector[int32_t] sunk  # pools that may have a lane with no hole up to their floor
     cdef map[Place, int32_t] lane_of_stream
     cdef vector[PoolState] pools
     cdef vector[Figures] devices
@@ -36,10 +39,14 @@ cdef class Pieces:
         self.holes_of_lane, self.lanes_of_pool, self.pools_of_device = Heaps(), Heaps(), Heaps()
 
     cdef int32_t lane(self, int32_t pool, uint64_t stream) except -1 nogil:
-        if not self.lane_of_stream.count(Place(pool, stream)):
-            self.lane_of_stream[Place(pool, stream)] = self.lanes.size()
-            self.lanes.push_back(Lane(pool, 0))
-        return self.lane_of_stream[Place(pool, stream)]
+        cdef map[Place, int32_t].iterator found = self.lane_of_stream.find(Place(pool, stream))
+        if found != self.lane_of_stream.end():
+            return deref(found).second
+        self.lane_of_stream[Place(pool, stream)] = self.lanes.size()
+        self.lanes.push_back(Lane(pool, 0))
+        self.pools[pool].lanes += 1
+        self.sunk.push_back(pool)
+        return self.lanes.size() - 1
 
     cdef inline int32_t add(
         self, int32_t pool, int32_t lane, uint64_t start, uint64_t size, uint64_t page_origin
@@ -90,10 +97,26 @@ cdef class Pieces:
         pool.free += sign * hole.size
         pool.cached += sign * cached
         self.devices[pool.device].cached += sign * cached
-        self.table.touch(index)
+        if hole.size >= pool.floor or hole.ranked != NONE:
+            self.table.touch(index)
 
     cdef int rank_holes(self) except -1 nogil:
         """Brings the heaps up to date. Largest holes are seldom asked for, so that waits until they are."""
+        cdef PoolState* pool
+        cdef int32_t index
+        self.rank_touched()
+        while not self.sunk.empty():
+            pool = &self.pools[self.sunk.back()]
+            if pool.floor and (pool.lanes > 1 or self.lanes_of_pool.top(self.sunk.back()) < pool.floor):
+                pool.floor = pool.rankings = 0
+                for index in range(self.table.rows):
+                    if self.table.at[index].born == NONE:
+                        self.table.touch(index)
+            self.sunk.pop_back()
+            self.rank_touched()
+        return 0
+
+    cdef inline int rank_touched(self) except -1 nogil:
         cdef Piece* piece
         cdef int32_t row, index, due
         for row in range(self.table.touched_count):
@@ -101,7 +124,7 @@ cdef class Pieces:
             prefetch(&self.table.at[index])
             index = self.table.touched[row]
             piece = &self.table.at[index]
-            due = piece.lane if piece.born == NONE else NONE
+            due = piece.lane if piece.born == NONE and piece.size >= self.pools[piece.pool].floor else NONE
             if piece.ranked != NONE and piece.ranked != due:
                 self.holes_of_lane.remove(piece.ranked, index)
                 self.rank_lane(piece.ranked)
@@ -114,12 +137,16 @@ cdef class Pieces:
 
     cdef inline int rank_lane(self, int32_t index) except -1 nogil:
         cdef Lane* lane = &self.lanes[index]
+        cdef PoolState* pool = &self.pools[lane.pool]
+        pool.rankings += 1
+        if not pool.floor and pool.lanes == 1 and pool.rankings >= self.table.rows:  # enough to pay for a fall
+            pool.floor = self.holes_of_lane.top(index) // 4
         if lane.largest != self.holes_of_lane.top(index):
             lane.largest = self.holes_of_lane.top(index)
+            if lane.largest < pool.floor:
+                self.sunk.push_back(lane.pool)
             self.lanes_of_pool.set(lane.pool, index, lane.largest)
-            self.pools_of_device.set(
-                self.pools[lane.pool].device, lane.pool, self.lanes_of_pool.top(lane.pool)
-            )
+            self.pools_of_device.set(pool.device, lane.pool, self.lanes_of_pool.top(lane.pool))
         return 0
 
     cdef inline int32_t split(self, int32_t index, uint64_t size) except -1 nogil:

@@ -106,21 +106,29 @@ cdef class Frees:
         return -1 if found == self.of_size.end() else deref(found).second
 
     def count(self, rows, int64_t made):
-        cdef Py_ssize_t event, start = rows.start, stop = rows.stop
+        """Which frees are of long lives is hard to predict, so they are listed without a branch."""
+        cdef Py_ssize_t event, start, count, row, stop = rows.stop
+        cdef int32_t[1024] events
+        cdef int64_t[1024] occasions
         cdef int32_t born, at
         cdef Origin* origin
         cdef bint counts
-        for event in range(start, stop):
-            born = self.partner[event]
-            made += (self.action[event] == ALLOC) & (born >= 0)
-            if (self.action[event] == FREE) & (born >= 0) & (event - born >= self.shortest):
+        for start in range(<Py_ssize_t>rows.start, stop, 1024):
+            count = 0
+            for event in range(start, min(start + 1024, stop)):
+                born = self.partner[event]
+                made += (self.action[event] == ALLOC) & (born >= 0)
+                events[count], occasions[count] = event, made
+                count += (self.action[event] == FREE) & (born >= 0) & (event - born >= self.shortest)
+            for row in range(count):
+                event, born = events[row], self.partner[events[row]]
                 at = self.origin_of(born)
                 if at >= 0:
                     origin = &self.origins[at]
                     counts = (event - born >= origin.shortest) & (event >= origin.since)
                     origin.blocks += counts
-                    origin.occasions += counts & (origin.last_occasion != made)
-                    origin.last_occasion = made if counts else origin.last_occasion
+                    origin.occasions += counts & (origin.last_occasion != occasions[row])
+                    origin.last_occasion += counts * (occasions[row] - origin.last_occasion)
 
     def totals(self):
         return [(origin.blocks, origin.occasions, origin.last_occasion) for origin in self.origins]

@@ -106,6 +106,7 @@ cdef class Sweep:
     cdef Pieces pieces
     cdef Watch watch
     cdef map[Place, Extent] extents
+    cdef map[Place, Extent].iterator above  # where a new one is likely to go
     cdef map[Place, Unused] unused
     cdef map[Place, vector[int32_t]] empty_blocks
     cdef vector[Segment] segment_rows
@@ -116,14 +117,14 @@ cdef class Sweep:
 
     def __init__(self, log, devices):
         self.addressed = log.meta.addressed
-        self.pieces = Pieces()
+        self.pieces, self.above = Pieces(), self.extents.end()
         self.table = self.pieces.table
         self.pieces.devices.resize(len(devices))
         self.made.resize(len(log.pools))
         position = {device: at for at, device in enumerate(devices)}
         for pool in log.pools:
             self.pieces.pools.push_back(
-                PoolState(position[pool.device], pool.has_segments, pool.page_size, 0, 0)
+                PoolState(position[pool.device], pool.has_segments, pool.page_size, 0, 0, 0, 0, 0)
             )
         self.tallies.resize(len(log.pools))
         for pool in log.tallied:
@@ -237,6 +238,7 @@ cdef class Sweep:
 
     cdef bint is_taken(self, int32_t pool, uint64_t address, uint64_t size) noexcept nogil:
         cdef map[Place, Extent].iterator found = self.extents.lower_bound(Place(pool, address + size))
+        self.above = found
         if found == self.extents.begin():
             return False
         return deref(predecrement(found)).first.first == pool and deref(found).second.end > address
@@ -248,7 +250,8 @@ cdef class Sweep:
         if self.pieces.pools[pool].has_segments:
             row = self.segment_rows.size()
             self.segment_rows.push_back(Segment(address, size, event, NONE, reserve, 0))
-        self.extents[Place(pool, address)] = Extent(address + size, row)
+        entry = pair[Place, Extent](Place(pool, address), Extent(address + size, row))
+        self.extents.insert(<map[Place, Extent].const_iterator>self.above, entry)
         return 0
 
     cdef int cut_extents(self, int32_t event, int32_t pool, uint64_t address, uint64_t end) except -1 nogil:
@@ -260,7 +263,7 @@ cdef class Sweep:
         while cursor < end:
             found = self.extents.upper_bound(Place(pool, cursor))
             start, extent = deref(predecrement(found)).first.second, deref(found).second
-            self.extents.erase(found)
+            self.above = self.extents.erase(found)
             if extent.row != NONE:
                 self.segment_rows[extent.row].died = event
                 reserve = self.segment_rows[extent.row].reserve

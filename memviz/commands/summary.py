@@ -31,6 +31,7 @@ def _swept(path: str) -> "Trace":
     """What prints it is imported meanwhile, as the sweep lets other threads run."""
     from memviz.base.helper import Helper
 
+    gc.set_threshold(100_000)  # what is made here stays, so collections would find nothing
     trace = _load(path)
     sys.setswitchinterval(1e-4)  # or each of the sweep's steps would wait for its turn
     with Helper() as helper:

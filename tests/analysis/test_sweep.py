@@ -1,4 +1,5 @@
 import json
+import random
 
 import numpy as np
 import pytest
@@ -52,6 +53,27 @@ def test_every_figure_cause_and_layout_follows_the_definitions(seed):
             last = max(np.flatnonzero(log.device_of(slice(figures.event + 1)) == each.number))
             assert figures.largest_free == timeline.largest_free[last]
     assert analysis.problems == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_largest_hole_is_right_when_the_large_ones_run_out(seed):
+    """Small holes go unranked while a large one is there. A second stream comes late."""
+    rng, log, live = random.Random(seed), Log(), set()
+    sizes = [2 ** rng.randint(0, 12) for _ in range(12)]
+    for slot, size in enumerate(sizes):
+        log.reserve(slot * 2**13, size)
+    for step in range(1500):
+        slot = rng.randrange(len(sizes))
+        log.free(slot * 2**13) if slot in live else log.alloc(slot * 2**13, rng.choice([1, sizes[slot]]))
+        live ^= {slot}
+        if step == 1000:
+            log.reserve(2**20, 1, stream=1)
+        if rng.random() < 0.3:
+            log.mark("look")
+    analysis = analyse(log.build())
+    for event, largest in enumerate(analysis.timeline().largest_free.tolist()):
+        assert largest == analysis.layout(event).holes.size.max(initial=0)
+        assert event not in log.marks or analysis.device().at(event).largest_free == largest
 
 
 def test_one_live_block_strands_its_segment():
