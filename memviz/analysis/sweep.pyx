@@ -20,7 +20,8 @@ cdef enum:
     NONE = -1
     UNUSED = -2
     LOOK_AHEAD = 8  # events
-    STREAM_AHEAD = 256  # the same, for the columns themselves
+    RING = 32  # more than the three steps of looking ahead
+    STREAM_AHEAD = 256  # events, for the columns themselves
     FEW_PIECES = 4096  # these stay in the processor's cache
 
 cdef extern from *:
@@ -99,8 +100,8 @@ cdef class Sweep:
     cdef readonly Py_ssize_t blocks
     cdef vector[int64_t] made  # by pool
     cdef bint addressed
-    cdef int32_t coming[<int>LOOK_AHEAD]  # the pieces that later events are likely to touch
-    cdef uint32_t buckets_due[<int>LOOK_AHEAD]  # and the buckets of those after them
+    cdef uint32_t homes[<int>RING]  # the buckets of the events to come
+    cdef int32_t guesses[<int>RING]  # and the pieces that they are likely to touch
     cdef PieceTable table
     cdef Py_ssize_t done, count
     cdef Pieces pieces
@@ -194,28 +195,33 @@ cdef class Sweep:
         figures.reserved += tally.idle
         return 0
 
-    cdef inline void look_ahead(self, Py_ssize_t event) noexcept nogil:
+    cdef inline void look_ahead(self, size_t event) noexcept nogil:
         """With many live blocks the pass waits on memory, so it asks early: for a bucket, then its piece,
         then that one's neighbours. A wrong guess does no harm.
         """
-        cdef Py_ssize_t far = event + 3 * LOOK_AHEAD
+        cdef size_t far = event + 3 * LOOK_AHEAD, near = event + 2 * LOOK_AHEAD, soon = event + LOOK_AHEAD
         cdef Piece* at = self.table.at
-        cdef int32_t* coming = &self.coming[<size_t>event % LOOK_AHEAD]
         if not event & 7:
             prefetch(&self.address[event + STREAM_AHEAD])
             prefetch(&self.size[event + STREAM_AHEAD])
             prefetch(&self.requested[event + STREAM_AHEAD])
             prefetch(&self.partners[event + STREAM_AHEAD])
-        cdef uint32_t* bucket = &self.buckets_due[<size_t>event % LOOK_AHEAD]
-        cdef int32_t next_piece = self.table.buckets[bucket[0]]
-        bucket[0] = self.table.home(self.pool[far], self.address[far])
-        prefetch(&self.table.buckets[bucket[0]])
+        cdef int32_t guess = self.guesses[soon % RING]
+        prefetch(&at[at[guess].previous])
+        prefetch(&at[at[guess].next])
+        prefetch(&self.partners[at[guess].born])
+        self.guesses[near % RING] = guess = self.table.buckets[self.homes[near % RING]]
+        prefetch(&at[guess])
+        self.homes[far % RING] = self.table.home(self.pool[far], self.address[far])
+        prefetch(&self.table.buckets[self.homes[far % RING]])
         prefetch(self.table.bucket(self.pool[far], self.address[far] + self.size[far]))
-        prefetch(&at[at[coming[0]].previous])
-        prefetch(&at[at[coming[0]].next])
-        prefetch(&self.partners[at[coming[0]].born])
-        coming[0] = next_piece
-        prefetch(&at[coming[0]])
+
+    cdef inline int32_t piece_at(self, int32_t event, int32_t pool, uint64_t address) noexcept nogil:
+        cdef int32_t guess = self.guesses[<size_t>event % RING]
+        cdef Piece* piece = &self.table.at[guess]
+        if (piece.start == address) & (piece.pool == pool) & (piece.born != UNUSED):
+            return guess
+        return self.table.find(pool, address)
 
     cdef inline bint is_half_built(self, Py_ssize_t event, int32_t device) noexcept nogil:
         """Half a starting state never existed, so it sets no peak."""
@@ -339,7 +345,7 @@ cdef class Sweep:
             self.empty_blocks[Place(pool, address)].push_back(event)
             self.count_block(event)
             return 0
-        cdef int32_t index = self.table.find(pool, address)
+        cdef int32_t index = self.piece_at(event, pool, address)
         if index == NONE:
             if size > UINT64_MAX - (address if self.addressed else 0):
                 return self.skip(event, OVERFLOW)
@@ -381,7 +387,7 @@ cdef class Sweep:
         return 0
 
     cdef inline int free(self, int32_t event, int32_t pool, Figures* figures) except -1 nogil:
-        cdef int32_t index = self.table.find(pool, self.address[event])
+        cdef int32_t index = self.piece_at(event, pool, self.address[event])
         cdef Piece* block = &self.table.at[index]
         cdef bint found = block.born >= 0
         if not (found and self.size[event]) and self.free_empty(event, pool):
