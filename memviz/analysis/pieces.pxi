@@ -139,7 +139,8 @@ cdef class Pieces:
         cdef Lane* lane = &self.lanes[index]
         cdef PoolState* pool = &self.pools[lane.pool]
         pool.rankings += 1
-        if not pool.floor and pool.lanes == 1 and pool.rankings >= self.table.rows:  # enough to pay for a fall
+        # When a floor falls, every row is searched. So it rises only after as many rankings.
+        if not pool.floor and pool.lanes == 1 and pool.rankings >= self.table.rows:
             pool.floor = self.holes_of_lane.top(index) // 4
         if lane.largest != self.holes_of_lane.top(index):
             lane.largest = self.holes_of_lane.top(index)
