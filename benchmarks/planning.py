@@ -15,7 +15,7 @@ from harness import MEMVIZ, best_seconds, report, run, scratch
 from memviz.analysis import Analysis
 from memviz.base.files import whole_file
 from memviz.families import FAMILIES, read
-from memviz.planning import plan
+from memviz.planning.plans import plan
 
 CORPUS = Path(os.environ.get("MEMVIZ_CORPUS", Path(__file__).resolve().parents[2] / "shared" / "data"))
 TIME_LIMIT = 10

@@ -13,7 +13,8 @@ from memviz_collectors.log.sources import hide as _hide
 if TYPE_CHECKING:
     from memviz.dashboard import show
     from memviz.fitting import fit
-    from memviz.planning import plan_buffers, register_planner
+    from memviz.planning.plans import plan_buffers
+    from memviz.planning.registry import register_planner
     from memviz.trace import Trace, load, register_allocator
     from memviz_collectors.base.errors import MemvizError
     from memviz_collectors.recording.control import mark, phase, record, start, stop, usage
@@ -40,7 +41,8 @@ __all__ = [
 _HOMES = {
     "memviz.dashboard": ("show",),
     "memviz.fitting": ("fit",),
-    "memviz.planning": ("plan_buffers", "register_planner"),
+    "memviz.planning.plans": ("plan_buffers",),
+    "memviz.planning.registry": ("register_planner",),
     "memviz.trace": ("Trace", "load", "register_allocator"),
     "memviz_collectors.base.errors": ("MemvizError",),
     "memviz_collectors.recording.control": ("mark", "phase", "record", "start", "stop", "usage"),

@@ -8,12 +8,13 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from memviz import families, planning
+from memviz import families
 from memviz.analysis import Analysis
 from memviz.analysis.endings import ending_of
 from memviz.analysis.sweeping import sweep_ahead
 from memviz.base.files import PathLike
 from memviz.events import EventLog
+from memviz.planning import result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,7 +139,9 @@ class Trace:
 
     def plan(self, algorithm: str = "auto", **options: Any) -> Plan:
         """A fixed offset for every block."""
-        return Plan(**vars(planning.plan(self.analysis, algorithm, **options)))
+        from memviz.planning.plans import plan
+
+        return Plan(**vars(plan(self.analysis, algorithm, **options)))
 
     def check(self, budget: Budget, baseline: Trace | None = None) -> list[str]:
         """Internal: what broke a budget."""
@@ -177,7 +180,7 @@ def register_allocator(name: str, allocator: _Class) -> _Class:
     return allocator
 
 
-class Plan(planning.Plan):
+class Plan(result.Plan):
     @cached_property
     def trace(self) -> Trace:
         """The run with every block at its planned offset."""

@@ -44,10 +44,14 @@ class Layout:
         self.event, self.device = event, device
         live = blocks[blocks.live_on(device, event)]
         self.blocks = live[_in_order(live.pool, live.address, may_tie=not live.size.all())]
-        self.segments = _merged(log, segments, segments.live_on(device, event))
-        self.segment_of = self._find_segments()
+        self._log, self._segments = log, segments
 
-    def _find_segments(self) -> NDArray[np.intp]:
+    @cached_property
+    def segments(self) -> SegmentRows:
+        return _merged(self._log, self._segments, self._segments.live_on(self.device, self.event))
+
+    @cached_property
+    def segment_of(self) -> NDArray[np.intp]:
         blocks, segments = self.blocks, self.segments
         found = np.full(len(blocks), -1)
         for pool in np.unique(segments.pool):

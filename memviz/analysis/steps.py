@@ -72,8 +72,8 @@ class Loop(NamedTuple):
     def steps_of(self, events: NDArray[Any]) -> int:
         """In how many steps these events fall."""
         inside = events[(events >= self.first) & (events <= self.last)]
-        steps = self.ticks.searchsorted(inside.astype(self.ticks.dtype), "right")
-        return min(int(np.count_nonzero(np.diff(np.sort(steps), prepend=-1))), len(self.ticks))
+        steps = self.ticks.searchsorted(np.sort(inside).astype(self.ticks.dtype), "right")
+        return min(int(np.count_nonzero(steps[1:] != steps[:-1])) + bool(len(steps)), len(self.ticks))
 
 
 def find_loops(analysis: "Analysis") -> list[Loop]:

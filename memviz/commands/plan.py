@@ -40,7 +40,7 @@ def plan(
     started = time.monotonic()
     from memviz.base.files import refuse_to_replace
     from memviz.commands.loading import load_named
-    from memviz.planning import register_planner
+    from memviz.planning.registry import register_planner
     from memviz.report.plan import print_plan
     from memviz.trace import load
 

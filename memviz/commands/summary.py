@@ -31,7 +31,6 @@ def _swept(path: str) -> "Trace":
     """What prints it is imported meanwhile, as the sweep lets other threads run."""
     from memviz.base.helper import Helper
 
-    gc.set_threshold(100_000)  # what is made here stays, so collections would find nothing
     trace = _load(path)
     sys.setswitchinterval(1e-4)  # or each of the sweep's steps would wait for its turn
     with Helper() as helper:
@@ -71,6 +70,7 @@ def summary(paths: tuple[str, ...], scheduler: str | None, as_json: bool) -> Non
     TRACE may also be a log with an out-of-memory error in it, or - for standard input.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin on the second core
+    gc.set_threshold(100_000)  # most of what is made stays, so collections would find little
     atexit.register(gc.freeze)  # the last collection would only delay the exit
     if not as_json and scheduler is None and _answer_each(paths):
         return

@@ -89,10 +89,10 @@ def needless_growth(evidence: Evidence) -> Iterator[Finding]:
     device, segments = evidence.device, evidence.analysis.segments
     live = segments.live_on(device.number, device.at_reserved_peak.event)
     shared = device.growth[~np.isin(evidence.log.pool[device.growth.event], device.private_pools)]
-    steps = {cause: shared.because(cause) for cause in _WORDS}
+    steps = {cause: some for cause in _WORDS if len(some := shared.because(cause))}
     held = {
         cause: total(segments.size[live[np.isin(segments.reserve[live], steps[cause].event)]])
-        for cause in _WORDS
+        for cause in steps
     }
     unexplained = evidence.waste
     for cause in sorted(held, key=held.__getitem__, reverse=True):

@@ -226,18 +226,20 @@ class Pile:
 def piles(evidence: Evidence, name: str, moment: int) -> Iterator[Pile]:
     """Those that are live at this moment, the largest first."""
     every = evidence.analysis.blocks
-    live = evidence.own(every[every.live_on(evidence.device.number, moment)])
+    if len(ids := every.live_on(evidence.device.number, moment)) < FEWEST_STEPS:
+        return
+    live = evidence.own(every[ids])
     live = live[evidence.log.flags[live.born] & int(Flag.INITIAL) == 0]
     keys = _origin(live)
     order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")  # quick if narrow
     starts = np.flatnonzero(np.append(True, np.diff(keys[order]) > 0)[: len(keys)])
     counts = np.diff(starts, append=len(keys))
     sizes = np.add.reduceat(live.requested[order], starts) * (counts >= FEWEST_STEPS)
-    past = Past(evidence, name, moment, [])
+    past, freed = Past(evidence, name, moment, []), live.freed
     for index in np.argsort(sizes)[::-1][: min(np.count_nonzero(sizes), _ORIGINS)]:
-        blocks = live[order[starts[index] :][: counts[index]]]
+        rows = order[starts[index] :][: counts[index]]
         # Where the oldest is never freed, those that are were the last step's temporaries.
-        past.piles.append(blocks if blocks.freed[0] else blocks[~blocks.freed])
+        past.piles.append(live[rows if freed[rows[0]] else rows[~freed[rows]]])
     for position, blocks in enumerate(past.piles):
         if loop := evidence.loop_at(int(blocks.born[len(blocks) // 2])):
             yield Pile(evidence, blocks, loop, moment, past, position)

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from memviz.base.files import PathLike, whole_file
 from memviz.events import ASSIGNED, EventLog
-from memviz.planning.planned_log import planned_log
-from memviz.planning.problem import Placement
-from memviz.planning.selection import Selection
 from memviz_collectors.base.errors import MemvizError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from memviz.planning.problem import Placement
+    from memviz.planning.selection import Selection
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,8 +30,8 @@ class Plan:
     buffers: int
     notes: list[str]
     _ids: NDArray[Any] = field(repr=False)
-    _placement: Placement = field(repr=False)
-    _selection: Selection | None = field(repr=False)
+    _placement: "Placement" = field(repr=False)
+    _selection: "Selection | None" = field(repr=False)
 
     def offsets(self) -> "pd.DataFrame":
         """A row a buffer: id, lower, upper, size and offset, and with several pools, pool."""
@@ -69,6 +69,8 @@ class Plan:
     def log(self) -> EventLog:
         if self._selection is None:
             raise MemvizError("a plan of a conflict graph has no times, so no trace. Use its offsets().")
+        from memviz.planning.planned_log import planned_log
+
         return planned_log(self._selection, self._placement, self.algorithm, self.notes)
 
     def _columns(self) -> dict[str, NDArray[Any]]:

@@ -13,7 +13,7 @@ from memviz.analysis import Analysis
 from memviz.analysis.devices import Device
 from memviz.analysis.spans import Blocks
 from memviz.events import Action
-from memviz.planning import plan
+from memviz.planning.plans import plan
 from memviz.plots.occupancy import pinned_spells
 from memviz.plots.rectangles import Rectangles
 from memviz.plots.squeeze import Lens, Ranges, Squeeze

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from memviz.base.wording import counted, printable
-from memviz.planning import Plan
+from memviz.planning.result import Plan
 from memviz.report.console import console, table
 from memviz_collectors.base.sizes import format_size
 

@@ -9,7 +9,8 @@ import time
 import pytest
 
 from memviz.families import read
-from memviz.planning import exact, plan, plan_buffers
+from memviz.planning import exact
+from memviz.planning.plans import plan, plan_buffers
 from memviz_collectors.base.errors import MemvizError
 from support import CORPUS, ROOT, analyse, needs_corpus
 from support.plans import KNOT, assert_valid, graph_of, optimum, table, tiling, write_table

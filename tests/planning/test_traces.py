@@ -5,7 +5,7 @@ import pytest
 
 from memviz.events import Action, Flag, Pool
 from memviz.families import read
-from memviz.planning import plan, plan_buffers
+from memviz.planning.plans import plan, plan_buffers
 from memviz_collectors.base.errors import MemvizError
 from support import Log, analyse
 from support.plans import KNOT, places, table

@@ -5,7 +5,9 @@ import random
 
 import pytest
 
-from memviz.planning import plan, plan_buffers, register_planner, registry
+from memviz.planning import registry
+from memviz.planning.plans import plan, plan_buffers
+from memviz.planning.registry import register_planner
 from memviz_collectors.base.errors import MemvizError
 from support.plans import KNOT, graph_of, overlap, places, random_rows, table
 
