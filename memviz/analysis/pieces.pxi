@@ -141,7 +141,7 @@ cdef class Pieces:
         pool.rankings += 1
         # When a floor falls, every row is searched. So it rises only after as many rankings.
         if not pool.floor and pool.lanes == 1 and pool.rankings >= self.table.rows:
-            pool.floor = self.holes_of_lane.top(index) // 4
+            pool.floor = self.holes_of_lane.top(index) // 4 * 3
         if lane.largest != self.holes_of_lane.top(index):
             lane.largest = self.holes_of_lane.top(index)
             if lane.largest < pool.floor:

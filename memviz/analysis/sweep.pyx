@@ -19,8 +19,8 @@ import numpy as np
 cdef enum:
     NONE = -1
     UNUSED = -2
-    LOOK_AHEAD = 8  # events
-    RING = 32  # more than the three steps of looking ahead
+    LOOK_AHEAD = 4  # events; from further off, more guesses are out of date when their turn comes
+    RING = 16  # more than the three steps of looking ahead
     STREAM_AHEAD = 256  # events, for the columns themselves
     FEW_PIECES = 4096  # these stay in the processor's cache
 
@@ -210,6 +210,10 @@ cdef class Sweep:
         prefetch(&at[at[guess].previous])
         prefetch(&at[at[guess].next])
         prefetch(&self.partners[at[guess].born])
+        # Where the bucket begins with another piece, its second is the guess. A branch would be mispredicted.
+        guess += (at[guess].start != self.address[soon]) * (at[guess].chained - guess)
+        self.guesses[soon % RING] = guess
+        prefetch(&at[guess])
         self.guesses[near % RING] = guess = self.table.buckets[self.homes[near % RING]]
         prefetch(&at[guess])
         self.homes[far % RING] = self.table.home(self.pool[far], self.address[far])
