@@ -72,7 +72,7 @@ def stored(shape: Callable[..., EventLog], *sizes: int) -> Path:
 
 
 def cpu_seconds(*commands: tuple[object, ...]) -> list[float]:
-    """The least of three for each memviz command. They take turns."""
+    """The least of nine for each memviz command. They take turns."""
 
     def once(command: tuple[object, ...]) -> float:
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -80,7 +80,7 @@ def cpu_seconds(*commands: tuple[object, ...]) -> list[float]:
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    return list(map(min, zip(*(list(map(once, commands)) for _ in range(3)), strict=True)))
+    return list(map(min, zip(*(list(map(once, commands)) for _ in range(9)), strict=True)))
 
 
 def main() -> None:
