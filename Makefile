@@ -65,7 +65,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	touch $@
 
 $(VENV)/.installed-torch: $(VENV)/.installed
-	$(INSTALL) 'torch==$(TESTED_TORCH)'
+	$(INSTALL) 'torch==$(TESTED_TORCH)' accelerate
 	touch $@
 
 # Requirements from pyproject.toml. Installing ".[name]" would install the project again for each extra.

@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import pytest
 
@@ -82,8 +81,6 @@ def test_spawned_workers_are_named_by_rank(tmp_path, joining, template, pattern,
 
 
 def test_accelerate_gives_each_rank_a_file(tmp_path):
-    if not find_spec("accelerate"):
-        pytest.skip("accelerate isn't installed")
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])
     launcher = ["accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"]
